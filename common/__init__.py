@@ -1,0 +1,1 @@
+"""What the hospitals and the coordinator share."""

@@ -1,0 +1,1 @@
+"""The patient record and the table it comes from."""

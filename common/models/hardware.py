@@ -1,0 +1,55 @@
+"""The device, precision and allocator settings that suit this machine."""
+
+import ctypes
+import platform
+from dataclasses import dataclass
+
+import torch
+
+from common.errors import UserError
+
+# From glibc's malloc.h.
+M_TRIM_THRESHOLD = -1
+M_MMAP_MAX = -4
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: torch.dtype
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.precision, enabled=self.precision != torch.float32)
+
+    def __str__(self) -> str:
+        name = str(self.precision).removeprefix("torch.")
+        precision = name if self.precision == torch.float32 else f"mixed precision ({name})"
+        if self.device.type == "cuda":
+            return f"CUDA ({torch.cuda.get_device_name(self.device)}), {precision}"
+        return f"CPU ({torch.get_num_threads()} threads), {precision}"
+
+
+def choose_hardware(device: str = "auto") -> Hardware:
+    """Resolve "auto", "cpu", "cuda" or "cuda:N", and set the process up for it."""
+    if device == "cpu" or (device == "auto" and not torch.cuda.is_available()):
+        keep_freed_memory()
+        # Emulated bfloat16 is several times slower than float32.
+        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+        return Hardware(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
+    gpu = torch.device("cuda" if device == "auto" else device)
+    try:
+        torch.ones(1, device=gpu).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(
+            f'device = "{device}", but the GPU does not work: {str(error).splitlines()[0]}. '
+            'Install a CUDA build of torch and a matching driver, or set device = "cpu".'
+        ) from error
+    return Hardware(gpu, torch.bfloat16 if torch.cuda.get_device_capability(gpu)[0] >= 8 else torch.float16)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed blocks. By default each large tensor is mapped, and page-faulted, anew."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

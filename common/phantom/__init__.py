@@ -1,0 +1,1 @@
+"""Synthetic hospitals for the demo and the tests."""

@@ -1,0 +1,1 @@
+"""The study, and the questions and answers that cross the network."""

@@ -1,0 +1,1 @@
+"""Estimators, each with its site half and its combining half."""

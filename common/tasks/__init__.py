@@ -1,0 +1,1 @@
+"""Learnable tasks, and the training that their networks share."""

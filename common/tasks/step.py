@@ -1,0 +1,61 @@
+"""One optimiser step, and scoring, for a network on the fast path."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch.nn import functional
+
+from common.imaging.organ import Organ
+from common.models.hardware import Hardware
+from common.models.organ_net import OrganNet
+from common.models.windowed import windowed_logits
+
+
+class Trainer:
+    """Adam on binary cross-entropy. `proximal` is FedProx's pull back to the starting weights."""
+
+    def __init__(
+        self,
+        network: OrganNet,
+        hardware: Hardware,
+        learning_rate: float,
+        weight_decay: float,
+        proximal: float = 0.0,
+    ) -> None:
+        self.network = place(network, hardware).train()
+        self.hardware = hardware
+        self.optimiser = torch.optim.Adam(
+            network.parameters(), learning_rate, weight_decay=weight_decay, fused=True
+        )
+        self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == torch.float16)
+        self.proximal = proximal
+        self.anchors = [(p, p.detach().clone()) for p in network.parameters()] if proximal else []
+
+    def step(self, organs: Sequence[Organ], labels: torch.Tensor) -> torch.Tensor:
+        """Learn from one batch; returns its mean loss, left on the device."""
+        with self.hardware.autocast():
+            logits = windowed_logits(self.network, organs)
+        loss = functional.binary_cross_entropy_with_logits(logits.float(), labels.to(self.hardware.device))
+        self.scaler.scale(loss).backward()
+        self.scaler.unscale_(self.optimiser)
+        for parameter, anchor in self.anchors:
+            assert parameter.grad is not None
+            parameter.grad.add_(parameter.detach() - anchor, alpha=self.proximal)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        self.optimiser.zero_grad()
+        return loss.detach()
+
+
+def place(network: OrganNet, hardware: Hardware) -> OrganNet:
+    """Move the network to the device, in the memory layout that its kernels run fastest on."""
+    network.to(hardware.device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+    return network
+
+
+@torch.no_grad()
+def score(network: OrganNet, batches: Iterable[Sequence[Organ]], hardware: Hardware) -> torch.Tensor:
+    """The logit of each organ, in float32 so that a score does not depend on the machine's precision."""
+    place(network, hardware).eval()
+    logits = [windowed_logits(network, [organ.to(hardware.device) for organ in batch]) for batch in batches]
+    return torch.cat(logits).cpu()
