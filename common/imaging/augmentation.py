@@ -66,8 +66,9 @@ def augment(organ: Organ, grid: Grid, drawn: Augmentation) -> Organ:
     if max(drawn.downsampling) > 1 or max(drawn.blur_mm) > 0:
         sigmas = np.divide(drawn.blur_mm, grid.spacing_mm_zyx)
         axes = zip(organ.box.slices, grid.shape, drawn.downsampling, sigmas, strict=True)
-        filters = [_blur(n, sigma)[part] @ _thicken(n, factor)[:, part] for part, n, factor, sigma in axes]
-        voxels = along_axes(voxels, [tensor(matrix) for matrix in filters])
+        # Multiplied in torch: a product in numpy would wake its threads, which then spin against torch's.
+        filters = [tensor(_blur(n, s)[part]) @ tensor(_thicken(n, f)[:, part]) for part, n, f, s in axes]
+        voxels = along_axes(voxels, filters)
     if drawn.bias is not None:
         centred = [2 * p / (n - 1) - 1 for p, n in zip(positions, grid.shape, strict=True)]
         monomials = [tensor(np.vander(c, BIAS_ORDER + 1, increasing=True)) for c in centred]

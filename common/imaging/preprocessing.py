@@ -17,6 +17,7 @@ from common.imaging.grid import Grid
 from common.imaging.masks import organ_region
 from common.imaging.nyul import scan_landmarks, standardise
 from common.imaging.separable import Floats, along_axes, linear_basis
+from common.storage import digest
 
 # A cubic spline's dependence on a sample falls 3.7-fold a voxel: under 1e-4 after these.
 SPLINE_REACH = 8
@@ -42,6 +43,11 @@ def orient(scan: sitk.Image) -> sitk.Image:
     oriented: sitk.Image = sitk.GetImageFromArray(np.where(finite, values - values[finite].min(initial=0), 0))
     oriented.CopyInformation(scan)
     return oriented
+
+
+def voxel_digest(scan: sitk.Image) -> str:
+    """The same for every copy of an oriented scan, whatever its file format."""
+    return digest(sitk.GetArrayViewFromImage(scan))
 
 
 def fit_correction(scan: sitk.Image) -> Floats:

@@ -45,9 +45,9 @@ def _resample(organ: Organ, grid: Grid, how: Warp) -> Organ:
         shifts = np.moveaxis(how.displacements_mm, 0, -1) / spacing
 
     # Sample only where the organ can land: its outline moved, plus the reach of interpolation and shifts.
-    moved = (_outline(organ) - centre) @ forward.T + centre
+    moved = np.einsum("ij,jn->in", forward, _outline(organ) - centre[:, None]) + centre[:, None]
     reach = np.abs(forward).sum(1) + np.abs(shifts).max((0, 1, 2))
-    box = Box.of(np.ceil(moved.min(0) - reach), np.floor(moved.max(0) + reach) + 1) & Box.whole(grid.shape)
+    box = Box.of(np.ceil(moved.min(1) - reach), np.floor(moved.max(1) + reach) + 1) & Box.whole(grid.shape)
     if 0 in box.shape:
         return Organ.cropped(organ.voxels.new_zeros(1, 1, 1))
 
@@ -71,12 +71,12 @@ def _resample(organ: Organ, grid: Grid, how: Warp) -> Organ:
 
 
 def _outline(organ: Organ) -> Floats:
-    """The first and last non-zero voxel of each row, whose convex hull holds the organ."""
+    """The first and last non-zero voxel of each row, as (axis, point). Their convex hull holds the organ."""
     filled = organ.voxels.bool().cpu().numpy()
     z, y = np.nonzero(filled.any(axis=2)) if filled.any() else ([0], [0])
     rows = filled[z, y]
     ends = np.concatenate([rows.argmax(1), rows.shape[1] - 1 - rows[:, ::-1].argmax(1)])
-    outline: Floats = np.stack([np.tile(z, 2), np.tile(y, 2), ends], axis=1) + np.array(organ.box.start, float)
+    outline: Floats = np.stack([np.tile(z, 2), np.tile(y, 2), ends]) + np.array(organ.box.start, float)[:, None]
     return outline
 
 

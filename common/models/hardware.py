@@ -21,8 +21,12 @@ class Hardware:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.precision, enabled=self.precision != torch.float32)
 
+    @property
+    def precision_name(self) -> str:
+        return str(self.precision).removeprefix("torch.")
+
     def __str__(self) -> str:
-        name = str(self.precision).removeprefix("torch.")
+        name = self.precision_name
         precision = name if self.precision == torch.float32 else f"mixed precision ({name})"
         if self.device.type == "cuda":
             return f"CUDA ({torch.cuda.get_device_name(self.device)}), {precision}"

@@ -17,6 +17,14 @@ LEAK = 0.03
 GROUPS = 8
 
 
+def convolve(x: torch.Tensor, kernel: torch.Tensor) -> torch.Tensor:
+    """A 3 x 3 x 3 convolution with one voxel of zero padding."""
+    if x.shape[2] <= 2:
+        # On the CPU in bfloat16, torch 2.13 returns garbage when asked to pad a volume this thin.
+        return functional.conv3d(functional.pad(x, (0, 0, 0, 0, 1, 1)), kernel, padding=(0, 1, 1))
+    return functional.conv3d(x, kernel, padding=1)
+
+
 class Block(nn.Module):
     """Convolution, normalisation, LeakyReLU and max-pooling, for an input of `shape_zyx`."""
 
@@ -30,7 +38,7 @@ class Block(nn.Module):
         self.pooled_shape = tuple(n // k for n, k in zip(shape_zyx, self.pool, strict=True))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x = functional.leaky_relu(self.norm(self.conv(x)), LEAK)
+        x = functional.leaky_relu(self.norm(convolve(x, self.conv.weight)), LEAK)
         return x if self.shape == self.pooled_shape else functional.max_pool3d(x, self.pool)
 
 

@@ -24,7 +24,7 @@ def scale_and_shift(x: torch.Tensor, scale: torch.Tensor, shift: torch.Tensor) -
 class PooledMoments(torch.autograd.Function):
     """A convolution's output, max-pooled, with each patient's sums and sums of squares by channel.
 
-    Autograd would build three full-size gradients and add them; this builds one.
+    The gradient of both sums is one scale and shift, where autograd would make several full-size passes.
     """
 
     @staticmethod
@@ -32,6 +32,7 @@ class PooledMoments(torch.autograd.Function):
         x = x.contiguous(memory_format=CHANNELS_LAST)
         pooled, winners = functional.max_pool3d(x, pool, return_indices=True)
         ctx.save_for_backward(x, winners)
+        ctx.pool = pool
         wide = torch.promote_types(x.dtype, torch.float32)
         # The running statistics are throwaway: their type asks the kernel for full-precision results.
         running = x.new_zeros((2, x.shape[1]), dtype=wide)
@@ -44,10 +45,6 @@ class PooledMoments(torch.autograd.Function):
         x, winners = ctx.saved_tensors
         of_pooled, of_moments = gradients
         of_sum, of_squares = of_moments.to(torch.promote_types(x.dtype, torch.float32))
-        gradient = scale_and_shift(x, 2 * of_squares, of_sum).contiguous(memory_format=CHANNELS_LAST)
-
-        def voxel_rows(tensor: torch.Tensor) -> torch.Tensor:
-            return tensor.permute(0, 2, 3, 4, 1).flatten(1, 3)
-
-        voxel_rows(gradient).scatter_add_(1, voxel_rows(winners), voxel_rows(of_pooled))
-        return gradient, None
+        unpool = torch.ops.aten.max_pool3d_with_indices_backward
+        gradient = unpool(of_pooled, x, ctx.pool, ctx.pool, 0, 1, False, winners)
+        return gradient.add_(scale_and_shift(x, 2 * of_squares, of_sum)), None

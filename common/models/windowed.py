@@ -21,7 +21,7 @@ from torch.nn import functional
 from common.imaging.box import Box
 from common.imaging.organ import Organ, paste
 from common.models.background import Background, short_shape
-from common.models.organ_net import LEAK, Block, OrganNet
+from common.models.organ_net import LEAK, Block, OrganNet, convolve
 from common.models.pooled_moments import CHANNELS_LAST, PooledMoments, scale_and_shift
 
 # Below this many voxels a patient, a block's bookkeeping costs more than its windows save.
@@ -74,7 +74,7 @@ def _run_block(block: Block, windows: list[Window], background: Background) -> t
     sign = torch.where(block.norm.weight < 0, -1.0, 1.0).to(block.norm.weight)
     kernel = (block.conv.weight * sign.view(-1, 1, 1, 1, 1)).to(background.values.dtype)
 
-    tiny = functional.conv3d(background.resized(short_shape(block.shape)), kernel, padding=1)
+    tiny = convolve(background.resized(short_shape(block.shape)), kernel)
     convolved = Background(tiny, block.shape)
     boxes = [_reach(window.box, block) for window in windows]
     frozen = isinstance(block.norm, nn.BatchNorm3d) and not block.training

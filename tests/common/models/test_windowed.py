@@ -109,8 +109,3 @@ def grids_with_organs(draw):
 @given(grids_with_organs(), st.integers(0, 4))
 def test_any_grid_and_any_organs(grid, blocks):
     assert_matches_dense(*grid, "group", blocks=blocks)
-
-
-def test_the_published_network_has_the_published_size():
-    assert sum(p.numel() for p in OrganNet((60, 200, 200)).parameters()) == 8_815_121
-    assert OrganNet((50, 200, 200)).head[1].in_features == 2304

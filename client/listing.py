@@ -1,0 +1,39 @@
+"""Tell the site's admin who is usable and who is not. This names patients, so it stays at the site."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from client.cohort import Cohort
+from client.config import SiteConfig
+from common.console import say
+from common.errors import UserError
+from common.storage import write_text
+
+MAX_PRINTED = 10
+
+
+def list_cohorts(config: SiteConfig, cohorts: Mapping[str, Cohort], require_all: bool) -> None:
+    """Print the counts and the problems. It is an error if no cohort (or, if required, any) is empty."""
+    tasks_by_problem = defaultdict(list)
+    for key, cohort in cohorts.items():
+        for patient, reason in cohort.left_out.items():
+            tasks_by_problem[patient, "left out of", reason].append(key)
+        for member in cohort.members:
+            if member.scan and member.scan.oversized:
+                tasks_by_problem[member.patient.id, "cropped for", "the organ is larger than the grid"].append(key)
+    lines = [f"{who} is {what} {' and '.join(keys)}: {why}" for (who, what, why), keys in sorted(tasks_by_problem.items())]
+    listing = config.state / "problems.txt"
+    write_text(listing, "".join(f"{line}\n" for line in lines))
+    if len(lines) > MAX_PRINTED:
+        lines[MAX_PRINTED:] = [f"and {len(lines) - MAX_PRINTED} more, listed in {listing}"]
+
+    empty = [key for key, cohort in cohorts.items() if not cohort.members]
+    if empty and (require_all or len(empty) == len(cohorts)):
+        heading = f"{config.name} has no usable patient for {' or '.join(empty)}."
+        raise UserError("\n  ".join([heading, *(lines or [f"{config.data.table} has no rows"])]))
+    for key, cohort in cohorts.items():
+        splits = Counter(member.split.replace("_", " ") for member in cohort.members)
+        counts = ", ".join(f"{count} {split}" for split, count in splits.items())
+        say(f"{config.name}: {len(cohort.members)} patients usable for {key}" + (f" ({counts})" if counts else ""))
+    for line in lines:
+        say(f"{config.name}: {line}")

@@ -1,0 +1,29 @@
+"""`client prepare`: fill the cache ahead of a study."""
+
+from pathlib import Path
+
+from client.cohort import build_cohorts
+from client.config import STATE_MODE, SiteConfig
+from client.listing import list_cohorts
+from common.clinical.table import read_table
+from common.errors import UserError
+from common.protocol.registry import TASKS, task_type
+from common.protocol.study import Study
+from common.settings import read_settings
+from common.storage import holding
+
+
+def prepare(config: SiteConfig, study_file: Path | None) -> None:
+    """Prepare for a study, or else for every task that the site has masks for, with its default settings."""
+    study = read_settings(study_file, Study) if study_file else None
+    if study:
+        needs = {key: plugin.needs() for key, plugin in study.plugins.items()}
+    else:
+        defaults = {kind: task_type(kind)(kind=kind).needs() for kind in TASKS}
+        needs = {k: n for k, n in defaults.items() if n.grid and getattr(config.data, f"{n.grid.organ}_mask")}
+        if not needs:
+            raise UserError(f"{config.name} has nothing to prepare; set t2 and a mask in the config's [data].")
+    table = read_table(config.data.table, config.data.columns)
+    with holding(config.state, STATE_MODE):
+        held_out = study is not None and config.name in study.held_out_sites
+        list_cohorts(config, build_cohorts(config, table, needs, held_out), require_all=study is not None)

@@ -1,0 +1,66 @@
+"""What a site keeps for one run."""
+
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from client.cache import Cache, CachedScan
+from client.cohort import Cohort
+from common.imaging.box import Box
+from common.imaging.separable import Floats
+from common.protocol.encoding import Summand
+from common.protocol.questions import Case
+from common.storage import read_arrays, read_json, write_arrays, write_json
+
+
+class DataChanged(Exception):
+    """The usable patients, their labels or their scans are not those that the run began with."""
+
+
+@dataclass(frozen=True)
+class _RunScan:
+    """Inputs depend on the run's landmarks, so they are cached with the run and deleted with it."""
+
+    scan: CachedScan
+    cache: Cache
+
+    @property
+    def landmarks(self) -> Floats:
+        return self.scan.landmarks
+
+    def network_input(self, standard: Floats) -> tuple[Floats, Box]:
+        return self.cache.network_input(self.scan, standard)
+
+
+class RunState:
+    def __init__(self, folder: Path, cohorts: Mapping[str, Cohort]) -> None:
+        self._work = folder / "work"
+        pins, fingerprints = folder / "cohorts.json", {key: cohort.fingerprint for key, cohort in cohorts.items()}
+        if not pins.exists():
+            write_json(pins, {"fingerprints": fingerprints})
+        elif read_json(pins)["fingerprints"] != fingerprints:
+            raise DataChanged
+        cache = Cache(self._work)
+        self.cases = {
+            key: [Case(m.patient, m.split, m.label, m.scan and _RunScan(m.scan, cache)) for m in cohort.members]
+            for key, cohort in cohorts.items()
+        }
+
+    def train_once(self, plugin: str, request: str, train: Callable[[dict[str, Any]], Summand]) -> Summand:
+        """Store the reply with the memory that `train` leaves; a repeated request gets that reply again."""
+        path = self._work / f"{plugin}.safetensors"
+        arrays, note = read_arrays(path) if path.exists() else ({}, {})
+        if note.get("request") == request:
+            return Summand(arrays["statistics"], arrays["update"], note["share"])
+        memory = {name.removeprefix("memory."): a for name, a in arrays.items() if name.startswith("memory.")}
+        del arrays
+        summand = train(memory)
+        kept = {f"memory.{name}": array for name, array in memory.items()}
+        reply = {"statistics": summand.statistics, "update": summand.update}
+        write_arrays(path, kept | reply, {"request": request, "share": summand.share})
+        return summand
+
+    def close(self) -> None:
+        shutil.rmtree(self._work, ignore_errors=True)

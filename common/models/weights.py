@@ -1,0 +1,44 @@
+"""A network's state as one flat float32 vector: its parameters, then its running statistics."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import nn
+
+from common.imaging.separable import Floats
+
+
+def flatten(tensors: Iterable[torch.Tensor]) -> Floats:
+    return torch.cat([tensor.detach().flatten() for tensor in tensors]).cpu().numpy()
+
+
+@torch.no_grad()
+def unflatten(vector: Floats, tensors: Iterable[torch.Tensor]) -> None:
+    tensors = list(tensors)
+    parts = torch.from_numpy(np.require(vector, requirements="W")).split([t.numel() for t in tensors])
+    for tensor, part in zip(tensors, parts, strict=True):
+        tensor.copy_(part.view(tensor.shape))
+
+
+def state_tensors(network: nn.Module) -> list[torch.Tensor]:
+    return [*network.parameters(), *(buffer for buffer in network.buffers() if buffer.is_floating_point())]
+
+
+def parameter_count(network: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())
+
+
+def optimiser_arrays(optimiser: torch.optim.Optimizer) -> dict[str, Floats]:
+    state = optimiser.state_dict()["state"]
+    return {f"{i}.{name}": t.cpu().numpy() for i, entries in state.items() for name, t in entries.items()}
+
+
+def restore_optimiser(optimiser: torch.optim.Optimizer, arrays: dict[str, Floats]) -> None:
+    parameters = optimiser.param_groups[0]["params"]
+    for key, array in arrays.items():
+        index, name = key.split(".")
+        parameter, saved = parameters[int(index)], torch.from_numpy(array)
+        # Fused Adam needs its moments in the parameter's own memory layout.
+        restored = torch.empty_like(parameter).copy_(saved) if saved.ndim else saved.to(parameter.device)
+        optimiser.state[parameter][name] = restored

@@ -1,0 +1,86 @@
+"""A synthetic pelvis, defined in patient space (LPS, mm, origin at the gland's centre).
+
+Every patient has a lesion in the gland and a dark focus near a vesicle, drawn alike whatever the
+labels. Only their places differ: with EPE the lesion crosses the capsule, and with SVI the focus lies
+inside a vesicle and not beside it. Neither changes a mask.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from common.imaging.separable import Floats
+
+EDGE_MM = 0.8
+FAT, MUSCLE, URINE, GAS, TUMOUR = 0.78, 0.25, 1.15, 0.08, 0.17
+
+
+@dataclass(frozen=True)
+class Ellipsoid:
+    centre: Floats
+    radii: Floats
+
+    def depth_mm(self, points: Floats) -> Floats:
+        """Roughly how far inside each of the (axis, z, y, x) points lies; negative outside."""
+        axes = zip(points, self.centre.tolist(), self.radii.tolist(), strict=True)
+        depth: Floats = (1 - np.sqrt(sum(((p - c) / r) ** 2 for p, c, r in axes))) * float(self.radii.min())
+        return depth
+
+
+def _ellipsoid(centre: object, radii: object) -> Ellipsoid:
+    return Ellipsoid(np.asarray(centre, float), np.broadcast_to(np.asarray(radii, float), 3))
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    gland: Ellipsoid
+    vesicles: tuple[Ellipsoid, Ellipsoid]
+    lesion: Ellipsoid
+    focus: Ellipsoid
+    brightness: Floats  # of the peripheral zone, the transition zone, the vesicles and the fat
+
+    def masks(self, points: Floats) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        gland = self.gland.depth_mm(points) > 0
+        left, right = (vesicle.depth_mm(points) > 0 for vesicle in self.vesicles)
+        return gland, (left | right) & ~gland
+
+    def t2(self, points: Floats) -> Floats:
+        """The signal before a scanner's contrast, bias field and noise."""
+        peripheral, transition, vesicle, fat = self.brightness.tolist()
+        x, y, z = self.gland.radii
+        layers = [
+            (_ellipsoid((0, 4, 0), (58, 56, 400)), MUSCLE),
+            (_ellipsoid((0, 4, 0), (44, 46, 400)), fat),
+            (_ellipsoid((0, -24, z + 14), (24, 15, 14)), URINE),
+            (_ellipsoid((0, y + 24, 0), (11, 8, 400)), GAS),
+            *((part, vesicle) for part in self.vesicles),
+            (Ellipsoid(self.gland.centre, self.gland.radii + 0.8), (MUSCLE + fat) / 2),
+            (self.gland, peripheral),
+            (_ellipsoid((0, -0.2 * y, 0), 0.58 * self.gland.radii), transition),
+            (self.lesion, TUMOUR),
+            (self.focus, TUMOUR),
+        ]
+        image = np.zeros(points.shape[1:], np.float32)
+        for part, signal in layers:
+            image += np.clip(part.depth_mm(points) / (2 * EDGE_MM) + 0.5, 0, 1) * (signal - image)
+        return image
+
+
+def draw_anatomy(random: np.random.Generator, epe: bool, svi: bool) -> Anatomy:
+    radii = np.array([22, 17.5, 18]) * random.uniform(0.85, 1.15) * random.uniform(0.94, 1.06, 3)
+    size = np.array([11.5, 8, 8.5]) * random.uniform(0.9, 1.15)
+    left, right = (_ellipsoid((side * (size[0] + 2), 13, radii[2] + 9), size) for side in (1, -1))
+
+    # Behind or beside the gland, and below the level of the vesicles.
+    angle, radius = random.uniform(-0.1, 1.1) * np.pi, random.uniform(5, 6.5)
+    direction = np.array([np.cos(angle), np.sin(angle), random.uniform(-0.35, 0.15)])
+    surface = radii * direction / np.linalg.norm(direction)
+    inset = random.uniform(-1.5, 0.5) if epe else radius + random.uniform(2.5, 4.5)
+    lesion = _ellipsoid(surface * (1 - inset / np.linalg.norm(surface)), radius)
+
+    vesicle, radius = (left, right)[random.integers(2)], random.uniform(4.5, 5.5)
+    beside = np.array([0, (size[1] + radius - 1) * random.choice([-1, 1]), 0])
+    focus = _ellipsoid(vesicle.centre + random.uniform(-1, 1, 3) * (3.5, 1, 1) + beside * (not svi), radius)
+    brightness = np.array([0.92, 0.6, 1.05, FAT]) * random.uniform(0.88, 1.12, 4)
+    return Anatomy(_ellipsoid((0, 0, 0), radii), (left, right), lesion, focus, brightness)

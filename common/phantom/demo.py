@@ -1,0 +1,36 @@
+"""The demo: four synthetic hospitals and a study small enough for a laptop."""
+
+from pathlib import Path
+
+from common.console import say
+from common.phantom.hospitals import HOSPITALS, write_hospitals
+from common.storage import holding, write_text
+
+STUDY = """\
+name = "demo"
+seed = {seed}
+train_sites = ["north", "east", "south"]
+held_out_sites = ["west"]
+
+# The published grid has 48 times as many voxels.
+[[task]]
+kind = "epe"
+rounds = 12
+spacing_mm_zyx = [3, 2, 2]
+
+[[task]]
+kind = "svi"
+rounds = 12
+spacing_mm_zyx = [3, 2, 2]
+"""
+
+
+def write_demo(folder: Path, seed: int = 1) -> Path:
+    """Write the hospitals unless they are there already, and return the study's path."""
+    study = folder / "study.toml"
+    with holding(folder):
+        if not study.exists():
+            say(f"Making {len(HOSPITALS)} synthetic hospitals in {folder}")
+            write_hospitals(folder, HOSPITALS, seed)
+            write_text(study, STUDY.format(seed=seed))  # Last, as the sign that all else is there.
+    return study

@@ -1,0 +1,45 @@
+"""A synthetic hospital's clinical table. Clinical risk, the labels and recurrence all go together."""
+
+import numpy as np
+
+GLEASON = ("3+3", "3+4", "4+3", "4+4", "4+5")
+STAGES = ("T1c", "T2a", "T2b", "T2c", "T3a")
+RACES = {"White": 0.68, "Black": 0.2, "Asian": 0.07, "Other": 0.05}
+EPE_HAZARD_RATIO, SVI_HAZARD_RATIO = 1.8, 2.7
+CORES = 12
+
+
+def draw_records(
+    random: np.random.Generator, site: str, count: int, epe_rate: float, svi_rate: float
+) -> list[dict[str, object]]:
+    risk = random.normal(size=count)
+
+    def near_risk(noise: float) -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]:
+        return (risk + random.normal(0, noise, count)) / np.hypot(1, noise)
+
+    epe, svi = (
+        latent > np.quantile(latent, 1 - rate) for rate in (epe_rate, svi_rate) for latent in [near_risk(1.5)]
+    )
+    grade = np.digitize(near_risk(0.7), (-0.9, 0.1, 0.8, 1.3))
+    psa = np.exp(2.0 + 0.55 * near_risk(1))
+    surgery = random.random(count) < 0.6
+    log_hazard = np.log(np.where(surgery, 0.006, 0.002)) + 0.25 * (grade - 1) + 0.4 * (np.log(psa) - 2)
+    months = random.exponential(np.exp(-log_hazard) / EPE_HAZARD_RATIO**epe / SVI_HAZARD_RATIO**svi)
+    last_seen = random.uniform(18, 110, count)
+    columns = {
+        "patient": [f"{site}-{number:04}" for number in range(1, count + 1)],
+        "age": random.normal(65, 7, count).clip(42, 88).astype(int),
+        "race": random.choice(list(RACES), count, p=list(RACES.values())),
+        "psa": psa.round(1),
+        "gleason": np.take(GLEASON, grade),
+        "clinical_t": np.take(STAGES, np.digitize(near_risk(1.2), (0, 0.6, 1.0, 1.5))),
+        "cores_positive": np.rint(5 + 2.5 * near_risk(1)).clip(1, CORES).astype(int),
+        "cores_total": np.full(count, CORES),
+        "treatment": np.where(surgery, "prostatectomy", "radiotherapy"),
+        "epe": epe.astype(int),
+        "svi": svi.astype(int),
+        "recurrence": (months <= last_seen).astype(int),
+        "followup_months": np.minimum(months, last_seen).clip(0.1).round(1),
+    }
+    rows = zip(*(np.asarray(values).tolist() for values in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]

@@ -1,0 +1,61 @@
+"""`server simulate`: a study's sites and its coordinator in one process."""
+
+import functools
+from contextlib import ExitStack
+from pathlib import Path
+
+from client.config import STATE_MODE, SiteConfig, read_config
+from client.site import Site
+from common.clinical.table import read_table
+from common.errors import UserError
+from common.protocol.study import Study
+from common.settings import read_settings
+from common.storage import holding, write_json
+from server.driver import Driver
+from server.run_store import open_run
+
+
+def simulate(study_file: Path, sites_folder: Path, out: Path | None) -> Path:
+    """Run or resume the study, and return its folder."""
+    study = read_settings(study_file, Study)
+    configs = _read_sites(study, sites_folder)
+    folder = out or Path("runs", study.name)
+
+    from common.flower.exchange import exchange
+    from common.flower.local_grid import LocalGrid
+    from common.flower.site_app import site_app
+
+    with ExitStack() as stack:
+        store = stack.enter_context(open_run(folder, study))
+        for config in configs:
+            stack.enter_context(holding(config.state, STATE_MODE))
+        grid = LocalGrid({config.name: site_app(Site(config, _show_in_full).handle) for config in configs})
+        results = Driver(study, study_file.parent, store, functools.partial(exchange, grid)).run()
+        write_json(folder / "results.json", results)
+    return folder
+
+
+def _show_in_full(error: Exception) -> None:
+    """Whoever simulates is the admin of every site."""
+    raise error
+
+
+def _read_sites(study: Study, folder: Path) -> list[SiteConfig]:
+    """Every site's config, or else all that is wrong with the configs and tables, before any slow work."""
+    configs: list[SiteConfig] = []
+    problems = []
+    for site in study.sites:
+        path = folder / f"{site}.toml"
+        try:
+            config = read_config(path)
+            if config.name != site:
+                raise UserError(f'{path} has name = "{config.name}", but the study calls that site "{site}".')
+            if twin := next((c for c in configs if c.state.resolve() == config.state.resolve()), None):
+                raise UserError(f"{twin.name} and {site} share the state folder {config.state}; give each its own.")
+            read_table(config.data.table, config.data.columns)
+            configs.append(config)
+        except UserError as error:
+            problems.append(str(error))
+    if problems:
+        raise UserError("\n".join(problems))
+    return configs
