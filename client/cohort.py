@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from client.cache import Cache, CachedScan, Job, Missing
 from client.config import SiteConfig
@@ -75,7 +76,8 @@ def _prepare(config: SiteConfig, wanted: Mapping[str, Sequence[Grid]]) -> Scans:
     scans: Scans = {patient: {} for patient in wanted}
     jobs = {}
     for patient, grids in wanted.items():
-        scan, masks = [], {}
+        scan: list[Path] = []
+        masks = {}
         for grid in grids:
             try:
                 scan = scan or find_files(_pattern(config, "t2"), patient)

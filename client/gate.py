@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
 from client.config import SiteConfig
 from common.protocol.encoding import Encoded, Summand, encode
@@ -29,7 +30,8 @@ class Gate:
 
     def release(self, request: Request, handovers: Sequence[Handover]) -> Packet:
         """Answer what policy allows. A question about too few patients is never computed."""
-        items, arrays = [], {}
+        items = []
+        arrays: dict[str, Any] = {}
         for index, handover in enumerate(handovers):
             item, encoded = self._check(handover)
             items.append(item)

@@ -21,7 +21,9 @@ def list_cohorts(config: SiteConfig, cohorts: Mapping[str, Cohort], require_all:
         for member in cohort.members:
             if member.scan and member.scan.oversized:
                 tasks_by_problem[member.patient.id, "cropped for", "the organ is larger than the grid"].append(key)
-    lines = [f"{who} is {what} {' and '.join(keys)}: {why}" for (who, what, why), keys in sorted(tasks_by_problem.items())]
+    lines = [
+        f"{who} is {what} {' and '.join(keys)}: {why}" for (who, what, why), keys in sorted(tasks_by_problem.items())
+    ]
     listing = config.state / "problems.txt"
     write_text(listing, "".join(f"{line}\n" for line in lines))
     if len(lines) > MAX_PRINTED:

@@ -44,7 +44,9 @@ class RunState:
             raise DataChanged
         cache = Cache(self._work)
         self.cases = {
-            key: [Case(m.patient, m.split, m.label, m.scan and _RunScan(m.scan, cache)) for m in cohort.members]
+            key: [
+                Case(m.patient, m.split, m.label, _RunScan(m.scan, cache) if m.scan else None) for m in cohort.members
+            ]
             for key, cohort in cohorts.items()
         }
 

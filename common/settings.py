@@ -78,5 +78,7 @@ def _in_words(error: Any) -> str:
     elif error["type"] == "missing":
         problem = "is required"
     else:
-        problem = f"{error['msg'].replace('Input should', 'should').replace('tuple', 'list')} (found {error['input']!r})"
+        problem = (
+            f"{error['msg'].replace('Input should', 'should').replace('tuple', 'list')} (found {error['input']!r})"
+        )
     return f"{place}: {problem}" if place else problem

@@ -50,7 +50,7 @@ class Tally:
         question, released, withheld = self.ask.question, self._in_order(self._released), self._in_order(self._withheld)
         if isinstance(question, CollectQuestion):
             return Answers({site: question.answer_type.model_validate(a) for site, a in released.items()}, withheld)
-        return Total(self._total and decode(self._total), released, withheld)
+        return Total(decode(self._total) if self._total else None, released, withheld)
 
     def _in_order(self, by_site: dict[str, Any]) -> dict[str, Any]:
         """In the study's order, whatever the order of arrival."""

@@ -27,7 +27,7 @@ class Box:
     @classmethod
     def around(cls, mask: NDArray[np.bool_]) -> "Box":
         """The tightest box that holds a mask; one voxel if the mask is empty."""
-        plane = mask.any(axis=0)
+        plane = np.asarray(mask.any(axis=0))
         used = [np.flatnonzero(line) for line in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))]
         if not len(used[0]):
             return cls.whole((1, 1, 1))

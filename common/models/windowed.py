@@ -84,12 +84,12 @@ def _run_block(block: Block, windows: list[Window], background: Background) -> t
         if frozen:
             pooled.append(functional.max_pool3d(x, block.pool))
         else:
-            values, sums = PooledMoments.apply(x, block.pool)
+            values, sums = PooledMoments.apply(x, block.pool)  # type: ignore[no-untyped-call]
             pooled.append(values)
             moments.append(sums)
 
     if frozen:
-        mean, variance = cast(torch.Tensor, block.norm.running_mean)[None], block.norm.running_var[None]
+        mean, variance = (block.norm.get_buffer(name)[None] for name in ("running_mean", "running_var"))
     else:
         sums = torch.cat(moments, dim=1) + _background_moments(convolved, boxes, len(windows[0].values))
         mean, variance = _statistics(block, sums[0] * sign, sums[1])
@@ -120,7 +120,8 @@ def _on_background(window: Window, background: Background, box: Box) -> torch.Te
     canvas = background.rows(window.patients).inside(box)
     if len(canvas) < len(window.values):
         canvas = canvas.expand(len(window.values), -1, -1, -1, -1).contiguous(memory_format=CHANNELS_LAST)
-    canvas[(..., *window.box.relative_to(box).slices)] = window.values
+    z, y, x = window.box.relative_to(box).slices
+    canvas[..., z, y, x] = window.values
     return canvas
 
 

@@ -48,7 +48,7 @@ class Anatomy:
     def t2(self, points: Floats) -> Floats:
         """The signal before a scanner's contrast, bias field and noise."""
         peripheral, transition, vesicle, fat = self.brightness.tolist()
-        x, y, z = self.gland.radii
+        _, y, z = self.gland.radii
         layers = [
             (_ellipsoid((0, 4, 0), (58, 56, 400)), MUSCLE),
             (_ellipsoid((0, 4, 0), (44, 46, 400)), fat),

@@ -1,6 +1,10 @@
 """A synthetic hospital's clinical table. Clinical risk, the labels and recurrence all go together."""
 
+import math
+
 import numpy as np
+
+from common.imaging.separable import Floats
 
 GLEASON = ("3+3", "3+4", "4+3", "4+4", "4+5")
 STAGES = ("T1c", "T2a", "T2b", "T2c", "T3a")
@@ -14,12 +18,10 @@ def draw_records(
 ) -> list[dict[str, object]]:
     risk = random.normal(size=count)
 
-    def near_risk(noise: float) -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]:
-        return (risk + random.normal(0, noise, count)) / np.hypot(1, noise)
+    def near_risk(noise: float) -> Floats:
+        return (risk + random.normal(0, noise, count)) / math.hypot(1, noise)
 
-    epe, svi = (
-        latent > np.quantile(latent, 1 - rate) for rate in (epe_rate, svi_rate) for latent in [near_risk(1.5)]
-    )
+    epe, svi = (latent > np.quantile(latent, 1 - rate) for rate in (epe_rate, svi_rate) for latent in [near_risk(1.5)])
     grade = np.digitize(near_risk(0.7), (-0.9, 0.1, 0.8, 1.3))
     psa = np.exp(2.0 + 0.55 * near_risk(1))
     surgery = random.random(count) < 0.6

@@ -50,7 +50,9 @@ def metrics(
     p, n = np.float64(len(positives) or np.nan), np.float64(len(negatives) or np.nan)
     below = np.pad(negative_counts.cumsum(axis=1), ((0, 0), (1, 0)))
     # A tie counts half.
-    beaten = (below[:, negatives.searchsorted(positives, "left")] + below[:, negatives.searchsorted(positives, "right")]) / 2
+    beaten = (
+        below[:, negatives.searchsorted(positives, "left")] + below[:, negatives.searchsorted(positives, "right")]
+    ) / 2
     true_positives = positive_counts[:, positives >= threshold].sum(axis=1)
     true_negatives = negative_counts[:, negatives < threshold].sum(axis=1)
     return {

@@ -83,7 +83,10 @@ class Train(SumQuestion):
         visit.memory.clear()
 
         balance = balance_in(self.round, task.rounds, task.balance_stages)
-        epochs = [epoch_batches(labels, balance, task.batch_size, random) for _ in range(task.local_epochs)]
+        epochs = [
+            epoch_batches(labels, balance, task.batch_size, task.stratified_batches, random)
+            for _ in range(task.local_epochs)
+        ]
         batches, losses = np.concatenate(epochs), []
         torch.manual_seed(int(random.integers(2**63)))
         with progress_bar(f"{visit.site}: {task.key} steps", len(batches)) as advance:

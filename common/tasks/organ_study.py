@@ -38,7 +38,9 @@ def train_and_score(task: OrganTask, run: Run) -> Conversation[ClassifierResult]
 
     threshold_logit = 0.0
     if task.threshold == "validation":
-        total = yield from run.sum(questions.SumValidationLogits(landmarks=landmarks), study.train_sites, trained.weights)
+        total = yield from run.sum(
+            questions.SumValidationLogits(landmarks=landmarks), study.train_sites, trained.weights
+        )
         threshold_logit = _midpoint(run, total)
     # Validation patients choose the model, so their sites are not held out from it either.
     sites = (*(start.training_sites if start else ()), *summed.patients, *trained.validation.patients)

@@ -30,7 +30,8 @@ class OrganTask(Plugin):
     rounds: Count = 30
     local_epochs: Count = 1
     batch_size: Annotated[Count, Field(ge=2)] = 4  # A batch of one breaks the last batch norm.
-    learning_rate: Positive = 3e-4
+    stratified_batches: bool = True
+    learning_rate: Positive = 1e-4
     weight_decay: Annotated[float, Field(ge=0)] = 1e-3
     plateau_epochs: Count = 5
     augment_probability: Annotated[float, Field(ge=0, le=1)] = 0.5

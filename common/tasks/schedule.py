@@ -34,12 +34,18 @@ def balance_in(round_number: int, rounds: int, stages: Sequence[float]) -> float
 
 
 def epoch_batches(
-    labels: NDArray[np.bool_], balance: float | None, batch_size: int, random: np.random.Generator
+    labels: NDArray[np.bool_], balance: float | None, batch_size: int, stratified: bool, random: np.random.Generator
 ) -> NDArray[np.int64]:
     """Patient indices as (batch, place): everyone once, and positives again until the balance is reached."""
     order, positives = np.arange(len(labels)), np.flatnonzero(labels)
     if balance and len(positives):
         extra = math.ceil((len(labels) - len(positives)) / balance) - len(positives)
         order = np.concatenate([order, np.resize(random.permutation(positives), max(extra, 0))])
-    # A short last batch would upset batch norm, so it is filled from the first.
-    return np.resize(random.permutation(order), (math.ceil(len(order) / batch_size), batch_size))
+    order = random.permutation(order)
+    # A short last batch would upset batch norm, so it is filled with patients drawn again.
+    order = np.resize(order, math.ceil(len(order) / batch_size) * batch_size)
+    if stratified:
+        # Batch norm before the logit makes a score relative to its batch, so a batch of one class can
+        # teach nothing. Dealing the classes out like cards gives every batch the same mix.
+        order = order[np.argsort(labels[order], kind="stable")]
+    return random.permutation(order.reshape(batch_size, -1).T)

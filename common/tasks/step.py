@@ -24,9 +24,7 @@ class Trainer:
     ) -> None:
         self.network = place(network, hardware).train()
         self.hardware = hardware
-        self.optimiser = torch.optim.Adam(
-            network.parameters(), learning_rate, weight_decay=weight_decay, fused=True
-        )
+        self.optimiser = torch.optim.Adam(network.parameters(), learning_rate, weight_decay=weight_decay, fused=True)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == torch.float16)
         self.proximal = proximal
         self.anchors = [(p, p.detach().clone()) for p in network.parameters()] if proximal else []

@@ -1,0 +1,50 @@
+import dataclasses
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from benchmarks.public_data import DATA, MISSING
+from client.config import read_config
+from client.prepare import prepare
+from common.phantom.hospitals import HOSPITALS, write_hospitals
+from server.simulation import simulate
+from tests.studies import SMALL, write_study
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def public_data():
+    if not DATA.is_dir():
+        pytest.skip(MISSING)
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def pristine(tmp_path_factory):
+    """Three small synthetic hospitals, with a warm cache, that release anything."""
+    folder = tmp_path_factory.mktemp("hospitals")
+    chosen = [dataclasses.replace(h, patients=SMALL[h.name], svi_rate=0.3) for h in HOSPITALS if h.name in SMALL]
+    write_hospitals(folder, chosen, seed=7)
+    study = write_study(folder)
+    for name in SMALL:
+        with (folder / f"{name}.toml").open("a") as config:
+            config.write("[policy]\nmin_patients = 1\n")
+        prepare(read_config(folder / f"{name}.toml"), study)
+    return folder
+
+
+@pytest.fixture
+def sites(pristine, tmp_path):
+    """A copy to change."""
+    return shutil.copytree(pristine, tmp_path / "sites")
+
+
+@pytest.fixture(scope="session")
+def finished(pristine, tmp_path_factory):
+    """The folder of an unbroken run of the small study."""
+    folder = tmp_path_factory.mktemp("finished")
+    sites = shutil.copytree(pristine, folder / "sites")
+    return simulate(sites / "study.toml", sites, folder / "run")

@@ -1,0 +1,61 @@
+"""Small studies, and ways to run and change them."""
+
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from common.clinical.patient import Patient
+from server.simulation import simulate
+
+SMALL = {"north": 16, "east": 14, "west": 12}
+COMMANDS = Path(sys.executable).parent
+
+
+def write_study(folder, kinds=("epe", "svi"), train=("north", "east"), held_out=("west",), seed=1, **settings):
+    settings = {"rounds": 3, "spacing_mm_zyx": [5, 3, 3], **settings}
+    lines = ['name = "small"', f"seed = {seed}", f"train_sites = {list(train)}", f"held_out_sites = {list(held_out)}"]
+    for kind in kinds:
+        lines += ["[[task]]", f'kind = "{kind}"', *(f"{key} = {json.dumps(value)}" for key, value in settings.items())]
+    (folder / "study.toml").write_text("\n".join(lines) + "\n")
+    return folder / "study.toml"
+
+
+def run(sites, out="run", **study):
+    return simulate(write_study(sites, **study), sites, sites.parent / out)
+
+
+def results(folder, kind="epe"):
+    return json.loads((folder / "results.json").read_text())["tasks"][kind]
+
+
+def model_bytes(folder):
+    files = sorted(folder.glob("models/*/*"))
+    assert files
+    return {str(file.relative_to(folder)): file.read_bytes() for file in files}
+
+
+def patients(site, *splits):
+    names = [f"{site}-{number:04}" for number in range(1, SMALL[site] + 1)]
+    return [name for name in names if not splits or Patient(name).split_at(site) in splits]
+
+
+def edit_table(sites, site, change):
+    path = sites / site / "clinical.csv"
+    rows = [row | (change(row) or {}) for row in csv.DictReader(path.read_text().splitlines())]
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def replace_in(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def command(name, *arguments, cwd=None):
+    done = subprocess.run([COMMANDS / name, *arguments], capture_output=True, text=True, cwd=cwd, timeout=300)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
