@@ -9,7 +9,7 @@ from pathlib import Path
 from common.clinical.patient import Patient
 from server.simulation import simulate
 
-SMALL = {"north": 16, "east": 14, "west": 12}
+SMALL = {"north": 16, "east": 18, "west": 12}
 COMMANDS = Path(sys.executable).parent
 
 

@@ -36,7 +36,8 @@ def ordered_series(files: Sequence[Path]) -> list[Path]:
 
 def _mr_header(file: Path) -> pydicom.Dataset | None:
     try:
-        if not is_dicom(file):
+        # A stray file is passed over, but one named as a slice must read as one.
+        if file.suffix.lower() not in (".dcm", ".ima") and not is_dicom(file):
             return None
         header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=TAGS)
         kind = header.file_meta.MediaStorageSOPClassUID

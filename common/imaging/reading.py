@@ -26,20 +26,30 @@ def read_volume(files: Sequence[Path]) -> sitk.Image:
         names = ", ".join(image.name for image in images[:3])
         raise ImageError(f"{len(images)} image files match ({names}); make the path match one")
     sources = images or ordered_series(files)
-    try:
-        if len(sources) == 1:
-            volume = _read_file(sources[0])
-        else:
-            volume = sitk.ReadImage([str(file) for file in sources], sitk.sitkFloat32, "GDCMImageIO")
-    except (RuntimeError, OSError, EOFError, zlib.error) as error:
-        name = sources[0] if len(sources) == 1 else f"a slice in {sources[0].parent}"
-        raise ImageError(f"{name} is damaged or is not an image; export it again") from error
+    volume = _read_file(sources[0]) if len(sources) == 1 else _read_series(sources)
     if min(volume.GetSize()) < 2:
         raise ImageError(f"{sources[0]} holds one slice, not a volume")
     return volume
 
 
+def _read_series(files: Sequence[Path]) -> sitk.Image:
+    try:
+        volume: sitk.Image = sitk.ReadImage([str(file) for file in files], sitk.sitkFloat32, "GDCMImageIO")
+    except RuntimeError as error:
+        for file in files:  # To name the one at fault.
+            _read_file(file)
+        raise ImageError(f"the slices in {files[0].parent} differ in size; export the series again") from error
+    return volume
+
+
 def _read_file(file: Path) -> sitk.Image:
+    try:
+        return _decode(file)
+    except (RuntimeError, OSError, EOFError, zlib.error) as error:
+        raise ImageError(f"{file} is damaged or is not an image; export it again") from error
+
+
+def _decode(file: Path) -> sitk.Image:
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(file))
     reader.ReadImageInformation()

@@ -1,6 +1,7 @@
 """The device, precision and allocator settings that suit this machine."""
 
 import ctypes
+import os
 import platform
 from dataclasses import dataclass
 
@@ -53,6 +54,10 @@ def choose_hardware(device: str = "auto") -> Hardware:
 
 def keep_freed_memory() -> None:
     """Have glibc reuse freed blocks. By default each large tensor is mapped, and page-faulted, anew."""
+    # oneDNN keeps a kernel for each shape, and windows change shape every step. At their default size
+    # (1,024) those caches pin the heap, which then grows to over twice what a step needs.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)

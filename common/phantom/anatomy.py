@@ -83,4 +83,7 @@ def draw_anatomy(random: np.random.Generator, epe: bool, svi: bool) -> Anatomy:
     beside = np.array([0, (size[1] + radius - 1) * random.choice([-1, 1]), 0])
     focus = _ellipsoid(vesicle.centre + random.uniform(-1, 1, 3) * (3.5, 1, 1) + beside * (not svi), radius)
     brightness = np.array([0.92, 0.6, 1.05, FAT]) * random.uniform(0.88, 1.12, 4)
+    if svi:  # Make up for the focus, so that the vesicles' mean brightness says nothing.
+        share = radius**3 / (2 * size.prod())
+        brightness[2] = (brightness[2] - share * TUMOUR) / (1 - share)
     return Anatomy(_ellipsoid((0, 0, 0), radii), (left, right), lesion, focus, brightness)

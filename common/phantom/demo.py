@@ -12,16 +12,16 @@ seed = {seed}
 train_sites = ["north", "east", "south"]
 held_out_sites = ["west"]
 
-# The published grid has 48 times as many voxels.
+# The published grid has 27 times as many voxels.
 [[task]]
 kind = "epe"
-rounds = 12
-spacing_mm_zyx = [3, 2, 2]
+rounds = 18
+spacing_mm_zyx = [3, 1.5, 1.5]
 
 [[task]]
 kind = "svi"
-rounds = 12
-spacing_mm_zyx = [3, 2, 2]
+rounds = 8
+spacing_mm_zyx = [3, 1.5, 1.5]
 """
 
 

@@ -40,7 +40,7 @@ class OrganTask(Plugin):
 
     strategy: Literal["fedavg", "fedprox", "fedadam"] = "fedavg"
     proximal_mu: Positive = 0.01
-    server_learning_rate: Positive = 3e-3
+    server_learning_rate: Positive = 1e-3
 
     threshold: Literal["half", "validation"] = "half"
 

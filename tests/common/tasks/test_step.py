@@ -28,6 +28,8 @@ def organs():
 def test_steps_are_plain_adam_on_the_dense_network_with_the_proximal_term(organs):
     organs = [Organ(organ.voxels.double(), organ.box) for organ in organs]
     network = OrganNet(SHAPE).double()
+    for block in network.blocks:
+        block.norm.bias.data.normal_()  # Adam would blow up the rounding in a bias whose gradient is zero.
     dense, start = copy.deepcopy(network), [p.detach().clone() for p in network.parameters()]
     trainer = Trainer(network, Hardware(CPU, torch.float32), 1e-3, 1e-3, proximal=5)
     optimiser = torch.optim.Adam(dense.parameters(), 1e-3, weight_decay=1e-3)
