@@ -17,6 +17,7 @@ from common.errors import UserError
 
 Arrays = Mapping[str, NDArray[Any]]
 FORMAT_VERSION = 1
+PARTIAL = ".prostafed-partial"
 
 
 def digest(*parts: object) -> str:
@@ -34,7 +35,7 @@ def digest(*parts: object) -> str:
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path to write to, which takes the place of `path` once it is whole and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
         yield partial
         with partial.open("rb+") as file:
@@ -95,7 +96,7 @@ def holding(folder: Path, mode: int = 0o777) -> Iterator[None]:
     except filelock.Timeout:
         raise UserError(f"Another process is using {folder}; wait for it to end, or stop it.") from None
     try:
-        for partial in folder.rglob(".*.partial"):
+        for partial in folder.rglob(f".*{PARTIAL}"):
             partial.unlink(missing_ok=True)
         yield
     finally:

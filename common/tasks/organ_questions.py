@@ -11,7 +11,7 @@ from common.imaging.augmentation import augment, draw
 from common.imaging.nyul import on_standard_scale
 from common.imaging.organ import Organ
 from common.imaging.separable import Floats
-from common.models.weights import flatten, optimiser_arrays, parameter_count, restore_optimiser, state_tensors
+from common.models.weights import flatten, parameter_count, state_tensors
 from common.protocol.encoding import OutOfRange, Summand
 from common.protocol.questions import Answer, Case, CollectQuestion, SumQuestion, Visit
 from common.stats.classification import Performance, performance
@@ -78,8 +78,7 @@ class Train(SumQuestion):
         hardware, random, labels = visit.hardware(), visit.random("train", self.round), visit.labels
         network = network_with(visit.attachment, task.grid, task.norm, task.dropout)
         proximal = task.proximal_mu if task.strategy == "fedprox" else 0
-        trainer = Trainer(network, hardware, self.learning_rate, task.weight_decay, proximal)
-        restore_optimiser(trainer.optimiser, visit.memory)
+        trainer = Trainer(network, hardware, self.learning_rate, task.weight_decay, proximal, visit.memory)
         visit.memory.clear()
 
         balance = balance_in(self.round, task.rounds, task.balance_stages)
@@ -96,7 +95,7 @@ class Train(SumQuestion):
                 losses.append(trainer.step(organs, torch.from_numpy(labels[batch]).float()))
                 advance()
 
-        visit.memory.update(optimiser_arrays(trainer.optimiser))
+        visit.memory.update(trainer.memory())
         weights, count = flatten(state_tensors(network)), parameter_count(network)
         statistics = np.concatenate([[torch.stack(losses).mean().item()], weights[count:]]) * len(labels)
         return Summand(statistics, weights[:count] - visit.attachment[:count], len(labels) / self.all_patients)

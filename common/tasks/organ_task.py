@@ -7,15 +7,15 @@ from pydantic import Field
 
 from common.clinical.patient import Label, LabelSource
 from common.imaging.grid import PUBLISHED_SPACING_MM_ZYX, Grid, OrganName
-from common.protocol.plugin import Conversation, Plugin, Run
+from common.protocol.plugin import Conversation, Run
 from common.protocol.questions import Needs, Question
-from common.settings import Count, Frozen
+from common.settings import Frozen
+from common.tasks.network_task import NetworkTask
 
-Positive = Annotated[float, Field(gt=0)]
 Millimetres = Annotated[float, Field(ge=0.5, le=10)]
 
 
-class OrganTask(Plugin):
+class OrganTask(NetworkTask):
     label: ClassVar[Label]
     organ: ClassVar[OrganName]
 
@@ -25,23 +25,7 @@ class OrganTask(Plugin):
 
     norm: Literal["batch", "group"] = "batch"
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    start_from: str | None = None
-
-    rounds: Count = 30
-    local_epochs: Count = 1
-    batch_size: Annotated[Count, Field(ge=2)] = 4  # A batch of one breaks the last batch norm.
-    stratified_batches: bool = True
-    learning_rate: Positive = 1e-4
-    weight_decay: Annotated[float, Field(ge=0)] = 1e-3
-    plateau_epochs: Count = 5
     augment_probability: Annotated[float, Field(ge=0, le=1)] = 0.5
-    # For each stage, the negatives per positive that oversampling aims at.
-    balance_stages: tuple[Positive, ...] = ()
-
-    strategy: Literal["fedavg", "fedprox", "fedadam"] = "fedavg"
-    proximal_mu: Positive = 0.01
-    server_learning_rate: Positive = 1e-3
-
     threshold: Literal["half", "validation"] = "half"
 
     @property

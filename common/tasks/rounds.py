@@ -12,7 +12,7 @@ from common.protocol.plugin import Conversation, Run, Total, together
 from common.protocol.questions import SumQuestion
 from common.settings import Frozen
 from common.storage import digest, read_arrays, write_arrays
-from common.tasks.organ_task import OrganTask
+from common.tasks.network_task import NetworkTask
 from common.tasks.schedule import Plateau, balance_in
 from common.tasks.server_optimiser import apply_update
 
@@ -43,7 +43,7 @@ class Trained:
 
 
 def train_rounds(
-    task: OrganTask, run: Run, weights: Floats, train: SumQuestion, validate: SumQuestion, sites: Sequence[str]
+    task: NetworkTask, run: Run, weights: Floats, train: SumQuestion, validate: SumQuestion, sites: Sequence[str]
 ) -> Conversation[Trained]:
     """Train from `weights`, or from the checkpoint, and return the round with the least validation loss.
 
@@ -113,6 +113,6 @@ def _best_round(history: Sequence[Round]) -> int:
     return min(validated)[1] if validated else len(history)
 
 
-def _announce(task: OrganTask, done: Round) -> None:
+def _announce(task: NetworkTask, done: Round) -> None:
     validation = "" if done.validation_loss is None else f", validation loss {done.validation_loss:.3f}"
     say(f"{task.key}: round {done.round}/{task.rounds}, training loss {done.training_loss:.3f}{validation}")

@@ -1,14 +1,19 @@
 """One optimiser step, and scoring, for a network on the fast path."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch.nn import functional
 
 from common.imaging.organ import Organ
+from common.imaging.separable import Floats
 from common.models.hardware import Hardware
 from common.models.organ_net import OrganNet
+from common.models.weights import optimiser_arrays, restore_optimiser
 from common.models.windowed import windowed_logits
+
+FIRST_LOSS_SCALE = 1024.0  # Only float16 needs one, on GPUs too old for bfloat16.
 
 
 class Trainer:
@@ -21,13 +26,21 @@ class Trainer:
         learning_rate: float,
         weight_decay: float,
         proximal: float = 0.0,
+        memory: Mapping[str, Floats] | None = None,
     ) -> None:
         self.network = place(network, hardware).train()
         self.hardware = hardware
         self.optimiser = torch.optim.Adam(network.parameters(), learning_rate, weight_decay=weight_decay, fused=True)
-        self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == torch.float16)
+        arrays = dict(memory or {})
+        scale = float(arrays.pop("loss_scale", FIRST_LOSS_SCALE))
+        restore_optimiser(self.optimiser, arrays)
+        self.scaler = torch.amp.GradScaler(hardware.device.type, scale, enabled=hardware.precision == torch.float16)
         self.proximal = proximal
         self.anchors = [(p, p.detach().clone()) for p in network.parameters()] if proximal else []
+
+    def memory(self) -> dict[str, Floats]:
+        """What the next round's trainer needs to go on from here."""
+        return optimiser_arrays(self.optimiser) | {"loss_scale": np.array(self.scaler.get_scale())}
 
     def step(self, organs: Sequence[Organ], labels: torch.Tensor) -> torch.Tensor:
         """Learn from one batch; returns its mean loss, left on the device."""

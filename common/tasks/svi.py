@@ -1,10 +1,11 @@
 """Seminal vesicle invasion, from the vesicles and their margin. It is rare, so training balances it."""
 
-from common.tasks.organ_task import OrganTask, Positive
+from common.tasks.network_task import Stages
+from common.tasks.organ_task import OrganTask
 
 
 class Svi(OrganTask):
     label = "svi"
     organ = "seminal_vesicle"
 
-    balance_stages: tuple[Positive, ...] = (1, 3, 6, 10)
+    balance_stages: Stages = (1.0, 3.0, 6.0, 10.0)

@@ -20,6 +20,7 @@ def write_report(folder: Path) -> Path:
     # A figure can be lifted out of the report, so it carries the label itself.
     label = " (synthetic data)" if results["synthetic_sites"] else ""
     images: dict[str, dict[str, str]] = {}
+    results["tasks"] = {key: task for key, task in results["tasks"].items() if key in TITLES}
     for key, task in results["tasks"].items():
         drawn = {
             "roc": figures.roc_curves(task, f"{key.upper()}: ROC by site{label}"),

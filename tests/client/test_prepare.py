@@ -80,3 +80,9 @@ def test_a_patient_id_is_not_a_pattern_or_a_path(tmp_path):
     for patient in ("a*", "..", "../a1"):
         with pytest.raises(ImageError):
             find_files(f"{tmp_path}/{{patient}}", patient)
+
+
+def test_a_star_does_not_reach_another_patients_files(tmp_path):
+    for name in ("10_t2.nii", "case21.nii", "case1_t2.nii", "1.nii"):
+        (tmp_path / name).touch()
+    assert [file.name for file in find_files(f"{tmp_path}/*{{patient}}*.nii", "1")] == ["1.nii", "case1_t2.nii"]

@@ -16,9 +16,10 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
 
 
 def test_what_a_killed_process_half_wrote_is_cleared(tmp_path):
-    (tmp_path / ".a.123.partial").touch()
+    (tmp_path / ".a.123.prostafed-partial").touch()
+    (tmp_path / ".download.partial").touch()
     with holding(tmp_path):
-        assert not list(tmp_path.glob("*.partial"))
+        assert [file.name for file in tmp_path.glob("*partial")] == [".download.partial"]
 
 
 def test_arrays_in_any_memory_order_come_back_the_same(tmp_path):

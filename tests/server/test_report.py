@@ -36,9 +36,10 @@ def test_real_data_is_not_called_synthetic(tmp_path, content):
 def test_withheld_results_are_named_and_text_stays_text(tmp_path, content):
     task = content["tasks"]["epe"]
     task["notes"] = ["<script>alert(1)</script>"]
-    withheld = dict.fromkeys(
-        ["auc", "accuracy", "sensitivity", "specificity", "f1"], {"value": None, "reason": "withheld: few"}
-    )  # noqa: RUF024
+    withheld = {
+        key: {"value": None, "reason": "withheld: few"}
+        for key in ["auc", "accuracy", "sensitivity", "specificity", "f1"]
+    }
     for site in task["sites"].values():
         site.update(withheld, positives=None, negatives=None, roc=None)
     html = page(tmp_path, content)

@@ -1,3 +1,4 @@
+import shutil
 import signal
 import subprocess
 
@@ -79,3 +80,11 @@ def test_a_changed_study_or_changed_data_does_not_resume(sites, finished, monkey
         run(sites)
     (sites / "east/clinical.csv").write_bytes(table)
     assert outputs(run(sites)) == outputs(finished)
+
+
+def test_a_changed_start_model_does_not_resume(sites, finished):
+    start = shutil.copytree(finished / "models/epe", sites / "start")
+    folder = run(sites, kinds=["epe"], rounds=1, start_from="start")
+    shutil.copytree(folder / "models/epe", start, dirs_exist_ok=True)
+    with pytest.raises(UserError, match="began from another model"):
+        run(sites, kinds=["epe"], rounds=1, start_from="start")

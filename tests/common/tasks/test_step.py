@@ -9,7 +9,7 @@ from common.imaging.box import Box
 from common.imaging.organ import Organ, paste
 from common.models.hardware import Hardware, choose_hardware
 from common.models.organ_net import OrganNet
-from common.models.weights import flatten, optimiser_arrays, restore_optimiser
+from common.models.weights import flatten
 from common.tasks.server_optimiser import apply_update
 from common.tasks.step import Trainer
 
@@ -52,12 +52,18 @@ def test_this_machines_precision_learns(organs, norm, device):
     assert losses[-1] < losses[0] / 3
 
 
+def test_float16_finds_a_loss_scale_and_keeps_it_for_the_next_round(organs):
+    trainer = Trainer(OrganNet(SHAPE), Hardware(CPU, torch.float16), 1e-4, 1e-3, memory={"loss_scale": 2.0**16})
+    losses = [trainer.step(organs, LABELS).item() for _ in range(10)]
+    assert losses[-1] < losses[0] / 2
+    assert 1 < trainer.memory()["loss_scale"] < 2**16
+
+
 def test_a_restored_optimiser_goes_on_as_the_first_would(organs):
     first = Trainer(OrganNet(SHAPE), choose_hardware("cpu"), 1e-3, 1e-3)
     first.step(organs, LABELS)
-    second = Trainer(copy.deepcopy(first.network), first.hardware, 1e-3, 1e-3)
-    stored = {name: np.array(array, order="C") for name, array in optimiser_arrays(first.optimiser).items()}
-    restore_optimiser(second.optimiser, stored)
+    stored = {name: np.array(array, order="C") for name, array in first.memory().items()}
+    second = Trainer(copy.deepcopy(first.network), first.hardware, 1e-3, 1e-3, memory=stored)
     for trainer in (first, second):
         trainer.step(organs, LABELS)
     np.testing.assert_array_equal(flatten(first.network.parameters()), flatten(second.network.parameters()))

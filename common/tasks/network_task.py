@@ -1,0 +1,29 @@
+"""The settings of any task that trains a network in rounds."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from common.protocol.plugin import Plugin
+from common.settings import Count
+
+Positive = Annotated[float, Field(gt=0)]
+# For each stage, the negatives per positive that oversampling aims at.
+Stages = tuple[Annotated[float, Field(ge=0.1)], ...]
+
+
+class NetworkTask(Plugin):
+    start_from: str | None = None
+
+    rounds: Count = 30
+    local_epochs: Count = 1
+    batch_size: Annotated[Count, Field(ge=2)] = 4  # A batch of one breaks batch norm.
+    stratified_batches: bool = True
+    learning_rate: Positive = 1e-4
+    weight_decay: Annotated[float, Field(ge=0)] = 1e-3
+    plateau_epochs: Count = 5
+    balance_stages: Stages = ()
+
+    strategy: Literal["fedavg", "fedprox", "fedadam"] = "fedavg"
+    proximal_mu: Positive = 0.01
+    server_learning_rate: Positive = 1e-3
