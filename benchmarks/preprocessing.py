@@ -10,7 +10,6 @@ from unittest import mock
 
 import numpy as np
 import SimpleITK as sitk
-from threadpoolctl import threadpool_limits
 
 from benchmarks.public_data import DATA, MISSING, promise12, whole_scans
 from common.imaging import preprocessing as steps
@@ -18,6 +17,7 @@ from common.imaging.bias_field import log_bias
 from common.imaging.grid import Grid
 from common.imaging.nyul import on_standard_scale
 from common.imaging.reading import read_volume
+from common.parallel import on_all_cores
 
 GRID = Grid("prostate")
 
@@ -42,23 +42,27 @@ def preprocess(scan_file, mask_file, estimate):
     return time.perf_counter() - began, field
 
 
+def compare(files):
+    """Seconds for each, and the RMS difference of the log fields with and without their constant part."""
+    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
+    (fast, field), (slow, reference) = (preprocess(*files, estimate) for estimate in (ours, full_resolution))
+    error = field - reference
+    return fast, slow, np.sqrt(np.mean(error**2)), error.std()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--every", type=int, default=6, help="take every Nth PROMISE12 scan")
     options = parser.parse_args()
     if not DATA.is_dir():
         sys.exit(MISSING)
-    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
-    threadpool_limits(1)
+    scans = whole_scans("prostate") + promise12()[:: options.every]
+    rows = on_all_cores(compare, scans, "scans")
     print(f"{'scan':28} {'ours s':>7} {'full s':>7} {'ratio':>6} {'RMS':>7} {'RMS less gain':>14}")
-    seconds = []
-    for files in whole_scans("prostate") + promise12()[:: options.every]:
-        (fast, field), (slow, reference) = (preprocess(*files, estimate) for estimate in (ours, full_resolution))
-        seconds.append((fast, slow))
-        error, name = field - reference, files[0].name.removesuffix("_t2.nii.gz")
-        rms = np.sqrt(np.mean(error**2))
-        print(f"{name:28} {fast:7.2f} {slow:7.1f} {slow / fast:6.0f} {rms:7.4f} {error.std():14.4f}", flush=True)
-    fast, slow = np.sum(seconds, axis=0)
+    for (scan_file, _), (fast, slow, rms, centred) in zip(scans, rows, strict=True):
+        name = scan_file.name.removesuffix("_t2.nii.gz")
+        print(f"{name:28} {fast:7.2f} {slow:7.1f} {slow / fast:6.0f} {rms:7.4f} {centred:14.4f}")
+    fast, slow, *_ = np.sum(rows, axis=0)
     print(f"{'all':28} {fast:7.2f} {slow:7.1f} {slow / fast:6.0f}")
 
 

@@ -8,7 +8,7 @@ few matrix products, which is what makes this one fast.
 import numpy as np
 from numpy.typing import NDArray
 
-from common.imaging.box import Shape
+from common.imaging.box import Box, Shape
 from common.imaging.separable import Floats, along_axes, cubic_basis
 
 SPANS_BY_LEVEL = (1, 2, 4, 8)
@@ -18,13 +18,13 @@ BINS = 200
 PADDED_BINS = 512
 BLUR_FWHM = 0.15
 WIENER_NOISE = 0.01
-# The field has at most eight spans across the scan, so a sample of the voxels pins it down.
+# The field has at most eight spans across the scan, so a sample of the foreground pins it down.
 MAX_SAMPLES = 400_000
 
 
 def fit_log_bias(image: Floats, foreground: NDArray[np.bool_]) -> Floats:
     """The control points of the log bias field of a non-negative image; see `log_bias`."""
-    picks = _sample_voxels(image.shape)
+    picks = _sample_voxels(foreground)
     sample = image[np.ix_(*picks)]
     used = foreground[np.ix_(*picks)] & (sample > 0)
     where, weights = np.flatnonzero(used), used.astype(np.float64)
@@ -61,12 +61,13 @@ def log_bias(control_points: Floats, shape: Shape) -> Floats:
     return along_axes(control_points.astype(np.float32), bases)
 
 
-def _sample_voxels(shape: Shape) -> list[NDArray[np.int64]]:
-    """Evenly spaced voxels of each axis, thinning the longest axis until the sample is small enough."""
-    steps = np.ones(3, int)
-    while np.prod(shape / steps) > MAX_SAMPLES:
-        steps[np.argmax(shape / steps)] += 1
-    return [np.arange((n - 1) % step // 2, n, step) for n, step in zip(shape, steps, strict=True)]
+def _sample_voxels(foreground: NDArray[np.bool_]) -> list[NDArray[np.int64]]:
+    """Evenly spaced voxels along each axis of the foreground's box, thinning the longest axis first."""
+    box, steps = Box.around(foreground), np.ones(3, int)
+    count = np.count_nonzero(foreground)
+    while count / steps.prod() > MAX_SAMPLES:
+        steps[np.argmax(box.shape / steps)] += 1
+    return [np.arange(part.start + step // 2, part.stop, step) for part, step in zip(box.slices, steps, strict=True)]
 
 
 def _basis(voxels: NDArray[np.int64], length: int, spans: int) -> Floats:

@@ -13,6 +13,8 @@ from common.imaging.grid import Grid
 
 SPECK_FRACTION = 0.02  # of the mask's volume
 MIN_FRACTION_IN_SCAN = 0.5
+MIN_VOLUME_MM3 = 100
+MAX_EXTENT_MM = 300
 SMOOTHING_MM = 1.0
 
 
@@ -24,6 +26,13 @@ def organ_region(mask: sitk.Image, scan: sitk.Image, grid: Grid) -> tuple[NDArra
     points = [organ.TransformContinuousIndexToPhysicalPoint(corner) for corner in corners]
     axes = np.reshape(scan.GetDirection(), (3, 3))
     voxels = (np.subtract(points, scan.GetOrigin()) @ axes)[:, ::-1] / spacing
+    drawn_mm3 = sitk.GetArrayViewFromImage(organ).sum() * np.prod(organ.GetSpacing())
+    extent_mm = np.multiply(organ.GetSize(), organ.GetSpacing()).max()
+    if drawn_mm3 < MIN_VOLUME_MM3 or extent_mm > MAX_EXTENT_MM:
+        raise ImageError(
+            f"the mask holds {drawn_mm3 / 1000:.2g} mL and spans {extent_mm:.0f} mm, which fits no organ; "
+            "check the segmentation, and that its spacing is in millimetres"
+        )
     box = Box.of(np.floor(voxels.min(0)), np.ceil(voxels.max(0)) + 1)
     box = box.grown(np.ceil((grid.margin_mm + SMOOTHING_MM) / spacing))
 
@@ -36,7 +45,6 @@ def organ_region(mask: sitk.Image, scan: sitk.Image, grid: Grid) -> tuple[NDArra
         geometry = (origin.tolist(), spacing[::-1].tolist(), scan.GetDirection())
         aligned = sitk.Resample(organ, box.shape[::-1], sitk.Transform(), sitk.sitkLinear, *geometry)
         inside = sitk.GetArrayViewFromImage(aligned) >= 0.5
-    drawn_mm3 = sitk.GetArrayViewFromImage(organ).sum() * np.prod(organ.GetSpacing())
     if (fraction := inside.sum() * spacing.prod() / drawn_mm3) < MIN_FRACTION_IN_SCAN:
         raise ImageError(f"only {fraction:.0%} of the mask lies in the scan; check that it was drawn on this scan")
 

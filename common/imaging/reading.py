@@ -7,10 +7,11 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import SimpleITK as sitk
 
 from common.errors import ImageError
-from common.imaging.dicom import ordered_series
+from common.imaging.dicom import SHEAR_TOLERANCE_DEGREES, ordered_series
 
 IMAGE_SUFFIXES = (".nii", ".nii.gz", ".mha", ".nrrd")
 MAX_VOXELS = 2**28
@@ -29,6 +30,9 @@ def read_volume(files: Sequence[Path]) -> sitk.Image:
     volume = _read_file(sources[0]) if len(sources) == 1 else _read_series(sources)
     if min(volume.GetSize()) < 2:
         raise ImageError(f"{sources[0]} holds one slice, not a volume")
+    axes = np.reshape(volume.GetDirection(), (3, 3))
+    if np.abs(axes.T @ axes - np.eye(3)).max() > math.sin(math.radians(SHEAR_TOLERANCE_DEGREES)):
+        raise ImageError(f"the axes of {sources[0]} are sheared; export it on a rectangular grid")
     return volume
 
 

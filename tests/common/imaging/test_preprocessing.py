@@ -138,6 +138,15 @@ def test_useless_input_is_refused_with_the_reason(patient):
         preprocess(mask, mask)
 
 
+@pytest.mark.parametrize("factor", [1e-3, 1e3])
+def test_spacing_in_other_units_is_refused(patient, factor):
+    images = [sitk.Image(image) for image in patient]
+    for image in images:
+        image.SetSpacing(np.multiply(image.GetSpacing(), factor).tolist())
+    with pytest.raises(ImageError, match="fits no organ"):
+        preprocess(*images)
+
+
 def test_negative_and_missing_voxels_give_finite_output(patient):
     values = array(patient[0]) - 500
     values[12, 40, 38:42] = np.nan, np.inf, -np.inf, np.nan

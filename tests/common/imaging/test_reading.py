@@ -98,6 +98,16 @@ def test_a_truncated_slice_is_named(series, index, kept):
         read_volume(series)
 
 
+def test_a_sheared_file_is_refused_but_rounding_is_not(tmp_path):
+    image = sitk.Image(4, 4, 4, sitk.sitkFloat32)
+    for name, lean in (("rounded.mha", 1e-4), ("sheared.mha", 0.087)):
+        image.SetDirection((1, 0, lean, 0, 1, 0, 0, 0, 1))
+        sitk.WriteImage(image, tmp_path / name)
+    assert read_volume([tmp_path / "rounded.mha"]).GetSize() == (4, 4, 4)
+    with pytest.raises(ImageError, match="sheared"):
+        read_volume([tmp_path / "sheared.mha"])
+
+
 def test_a_4d_file_is_refused(tmp_path):
     sitk.WriteImage(sitk.GetImageFromArray(np.ones((2, 4, 4, 4), np.float32), isVector=False), tmp_path / "t.nii")
     with pytest.raises(ImageError, match="not one 3D"):
