@@ -1,4 +1,4 @@
-"""AUC, accuracy, sensitivity, specificity and F1, with stratified percentile-bootstrap intervals."""
+"""AUC, accuracy, sensitivity, specificity and F1, with percentile-bootstrap intervals."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,11 +32,11 @@ def performance(
 ) -> Performance:
     """A call is positive at or above `threshold`. No step of the ROC curve has 1 to `least` - 1 of a class."""
     positives, negatives = np.sort(scores[labels]), np.sort(scores[~labels])
-    values = metrics(positives, negatives, _draws(len(positives), random), _draws(len(negatives), random), threshold)
-    intervals = {}
-    for name, draws in values.items():
-        low, high = np.percentile(draws[1:], (2.5, 97.5))
-        intervals[name] = None if np.isnan(draws[0]) else Interval(value=draws[0], low=low, high=high)
+    counts = np.split(_draws(len(scores), random), [len(positives)], axis=1)
+    intervals = {
+        name: _interval(values)
+        for name, values in metrics(positives, negatives, counts[0], counts[1], threshold).items()
+    }
     steps = roc_steps(positives, negatives, least)
     return Performance.model_validate(
         {"positives": len(positives), "negatives": len(negatives), "roc_steps": steps, **intervals}
@@ -47,7 +47,8 @@ def metrics(
     positives: Floats, negatives: Floats, positive_counts: Floats, negative_counts: Floats, threshold: float
 ) -> dict[str, Floats]:
     """Each metric for each row of counts, which say how often a draw holds each of the sorted scores."""
-    p, n = np.float64(len(positives) or np.nan), np.float64(len(negatives) or np.nan)
+    drawn_positives, drawn_negatives = positive_counts.sum(axis=1), negative_counts.sum(axis=1)
+    p, n = (np.where(drawn > 0, drawn, np.nan) for drawn in (drawn_positives, drawn_negatives))
     below = np.pad(negative_counts.cumsum(axis=1), ((0, 0), (1, 0)))
     # A tie counts half.
     beaten = (
@@ -57,10 +58,10 @@ def metrics(
     true_negatives = negative_counts[:, negatives < threshold].sum(axis=1)
     return {
         "auc": (positive_counts * beaten).sum(axis=1) / (p * n),
-        "accuracy": (true_positives + true_negatives) / (len(positives) + len(negatives)),
+        "accuracy": (true_positives + true_negatives) / (drawn_positives + drawn_negatives),
         "sensitivity": true_positives / p,
         "specificity": true_negatives / n,
-        "f1": 2 * true_positives / (true_positives + p + len(negatives) - true_negatives),
+        "f1": 2 * true_positives / (true_positives + p + drawn_negatives - true_negatives),
     }
 
 
@@ -76,7 +77,15 @@ def roc_steps(positives: Floats, negatives: Floats, least: int) -> list[tuple[in
     return steps
 
 
+def _interval(values: Floats) -> Interval | None:
+    """From the sample's value and then the draws'. A draw that lacks a class that it needs is passed over."""
+    if np.isnan(values[0]):
+        return None
+    low, high = np.nanpercentile(values[1:], (2.5, 97.5))
+    return Interval(value=values[0], low=low, high=high)
+
+
 def _draws(count: int, random: np.random.Generator) -> Floats:
     """How often each patient is drawn, after a first row that is the sample itself."""
-    picks = random.integers(count or 1, size=(DRAWS, count)) + count * np.arange(DRAWS)[:, None]
+    picks = random.integers(count, size=(DRAWS, count)) + count * np.arange(DRAWS)[:, None]
     return np.vstack([np.ones(count), np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)])

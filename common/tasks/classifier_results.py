@@ -70,7 +70,8 @@ def pooled_results(sites: Mapping[str, SiteResult]) -> dict[Group, Mapping[str, 
 
 
 def _roc(found: Performance) -> Roc | None:
-    if not (found.positives and found.negatives):
+    # One step is the diagonal whatever the scores, and would read as a useless model.
+    if not (found.positives and found.negatives) or len(found.roc_steps) == 1:
         return None
     true, false = (np.cumsum([(0, 0), *found.roc_steps], axis=0) / (found.positives, found.negatives)).T
     coarsened = len(found.roc_steps) < found.positives + found.negatives

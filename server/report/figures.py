@@ -18,7 +18,7 @@ STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "svg.hashsalt": "prostafed",  # The same results give the same bytes.
 }
-SIZE_INCHES = (4.4, 4.0)
+SIZE_INCHES = (4.4, 4.3)
 MAX_LEGEND_SITES = 12
 
 
@@ -34,7 +34,7 @@ def learning_curves(task: Mapping[str, Any], title: str) -> str:
     axes.axvline(task["chosen_round"], color="grey", linestyle=":", label="Chosen model")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(xlabel="Round", ylabel="Binary cross-entropy", title=title, ylim=(0, None))
-    axes.legend(loc="lower left")
+    figure.legend(loc="outside lower center", ncols=3)
     return _svg(figure)
 
 
@@ -58,7 +58,7 @@ def roc_curves(task: Mapping[str, Any], title: str) -> str | None:
         )
     axes.set(xlabel="1 \N{MINUS SIGN} specificity", ylabel="Sensitivity", title=title)
     if len(sites) <= MAX_LEGEND_SITES:
-        axes.legend(loc="lower right")
+        figure.legend(loc="outside lower center", ncols=2, fontsize=8)
     return _svg(figure)
 
 

@@ -29,6 +29,11 @@ def test_the_report_is_one_file_with_the_results_and_says_that_they_are_syntheti
     assert page(tmp_path, content) == html
 
 
+def test_a_site_with_an_auc_but_no_curve_is_named(tmp_path, content):
+    content["tasks"]["epe"]["sites"]["west"]["roc"] = None
+    assert "west: too few patients to release a ROC curve." in page(tmp_path, content)
+
+
 def test_real_data_is_not_called_synthetic(tmp_path, content):
     assert "synthetic" not in page(tmp_path, content | {"synthetic_sites": []}).lower()
 

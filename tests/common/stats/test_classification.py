@@ -44,16 +44,22 @@ def test_merged_steps_lie_on_the_true_curve_and_hold_enough_patients_or_nobody(c
 
 def test_intervals_are_scipys_percentile_bootstrap():
     random = np.random.default_rng(1)
-    positives, negatives = random.normal(1, 1, 40), random.normal(0, 1, 70)
+    labels = np.arange(110) < 40
+    scores = random.normal(labels, 1)
 
-    def auc(a, b, axis):
-        return stats.mannwhitneyu(a, b, axis=axis).statistic / (40 * 70)
+    def auc(scores, labels, axis):
+        p, n = labels.sum(axis), (1 - labels).sum(axis)
+        return ((stats.rankdata(scores, axis=axis) * labels).sum(axis) - p * (p + 1) / 2) / (p * n)
 
-    expected = stats.bootstrap((positives, negatives), auc, method="percentile", rng=random).confidence_interval
-    found = measure([*positives, *negatives], [1] * 40 + [0] * 70)
-    assert (found.auc.low, found.auc.high) == pytest.approx(expected, abs=0.012)
-    limits = stats.binom.ppf([0.025, 0.975], 70, found.specificity.value) / 70
-    assert (found.specificity.low, found.specificity.high) == pytest.approx(limits, abs=0.015)
+    expected = stats.bootstrap((scores, labels * 1.0), auc, paired=True, method="percentile", rng=random)
+    found = measure(scores, labels)
+    assert (found.auc.low, found.auc.high) == pytest.approx(expected.confidence_interval, abs=0.012)
+
+
+def test_calling_everyone_negative_still_leaves_accuracy_uncertain():
+    accuracy = measure(np.zeros(90), np.arange(90) < 30).accuracy
+    limits = stats.binom.ppf([0.025, 0.975], 90, 2 / 3) / 90
+    assert (accuracy.low, accuracy.high) == pytest.approx(limits, abs=0.015)
 
 
 def test_one_class_leaves_undefined_only_what_is():
