@@ -2,6 +2,7 @@ import dataclasses
 import shutil
 
 import pytest
+import torch
 from hypothesis import settings
 
 from benchmarks.public_data import DATA, MISSING
@@ -13,6 +14,13 @@ from tests.studies import SMALL, write_study
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def gpu():
+    if not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    return torch.device("cuda")
 
 
 @pytest.fixture

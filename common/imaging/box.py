@@ -53,6 +53,3 @@ class Box:
     def __and__(self, other: "Box") -> "Box":
         start = np.maximum(self.start, other.start)
         return Box.of(start, np.maximum(start, np.minimum(self.stop, other.stop)))
-
-    def __or__(self, other: "Box") -> "Box":
-        return Box.of(np.minimum(self.start, other.start), np.maximum(self.stop, other.stop))

@@ -25,9 +25,9 @@ class Organ:
         return Organ(self.voxels.to(device, non_blocking=True), self.box)
 
 
-def paste(organs: Sequence[Organ], box: Box, dtype: torch.dtype | None = None) -> torch.Tensor:
+def paste(organs: Sequence[Organ], box: Box) -> torch.Tensor:
     """What lies inside `box` for each organ, as a (patient, 1, z, y, x) batch."""
-    batch = organs[0].voxels.new_zeros((len(organs), 1, *box.shape), dtype=dtype)
+    batch = organs[0].voxels.new_zeros((len(organs), 1, *box.shape))
     for canvas, organ in zip(batch, organs, strict=True):
         shared = organ.box & box
         canvas[0][shared.relative_to(box).slices] = organ.voxels[shared.relative_to(organ.box).slices]

@@ -49,6 +49,7 @@ def choose_hardware(device: str = "auto") -> Hardware:
             f'device = "{device}", but the GPU does not work: {str(error).splitlines()[0]}. '
             'Install a CUDA build of torch and a matching driver, or set device = "cpu".'
         ) from error
+    torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False  # Scores are in true float32; training has its own precision.
     return Hardware(gpu, torch.bfloat16 if torch.cuda.get_device_capability(gpu)[0] >= 8 else torch.float16)
 

@@ -7,10 +7,8 @@ for. Once the grid is small it is filled in, and the remaining blocks run as usu
 """
 
 import math
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import cast
 
 import numpy as np
@@ -30,36 +28,30 @@ MIN_WINDOWED_VOXELS = 8_000
 
 @dataclass(frozen=True)
 class Window:
-    """The values that some patients of the batch have inside `box`."""
+    """The values that one patient has inside `box`. `patients` picks that patient out of the batch."""
 
     values: torch.Tensor
     box: Box
     patients: slice
 
 
-def windowed_logits(
-    network: OrganNet, organs: Sequence[Organ], *, blocks: int | None = None, shared: bool | None = None
-) -> torch.Tensor:
+def windowed_logits(network: OrganNet, organs: Sequence[Organ], *, blocks: int | None = None) -> torch.Tensor:
     """What `network` gives for these organs on its full grid, running statistics included.
 
-    `blocks` (at most 4) run on windows. With `shared`, one window holds the whole batch: fewer, larger
-    kernels, as a GPU likes. Both default to what suits the grid and the device.
+    `blocks` (at most 4) run on windows. The default suits the grid and the device. On a GPU it is none:
+    cuDNN plans each new shape anew, which costs more than the whole grid does.
     """
     first = organs[0].voxels
     stages = cast(list[Block], list(network.blocks))
     if blocks is None:
-        blocks = sum(math.prod(block.shape) >= MIN_WINDOWED_VOXELS for block in stages[:4])
+        blocks = 0 if first.is_cuda else sum(math.prod(block.shape) >= MIN_WINDOWED_VOXELS for block in stages[:4])
     if blocks == 0:
-        return network.forward(paste(organs, Box.whole(network.shape)))
-    size = len(organs) if (first.is_cuda if shared is None else shared) else 1
+        return network.forward(paste(organs, Box.whole(network.shape)).to(memory_format=CHANNELS_LAST))
     device = first.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else first.dtype
 
     with torch.autocast(device, enabled=False):
-        windows = []
-        for patients in (slice(i, i + size) for i in range(0, len(organs), size)):
-            box = reduce(operator.or_, (organ.box for organ in organs[patients]))
-            windows.append(Window(paste(organs[patients], box, dtype), box, patients))
+        windows = [Window(o.voxels[None, None].to(dtype), o.box, slice(i, i + 1)) for i, o in enumerate(organs)]
         background = Background(first.new_zeros((1, 1, 1, 1, 1), dtype=dtype), network.shape)
         for block in stages[:blocks]:
             windows, background = _run_block(block, windows, background)
@@ -91,7 +83,7 @@ def _run_block(block: Block, windows: list[Window], background: Background) -> t
     if frozen:
         mean, variance = (block.norm.get_buffer(name)[None] for name in ("running_mean", "running_var"))
     else:
-        sums = torch.cat(moments, dim=1) + _background_moments(convolved, boxes, len(windows[0].values))
+        sums = torch.cat(moments, dim=1) + _background_moments(convolved, boxes)
         mean, variance = _statistics(block, sums[0] * sign, sums[1])
     scale = block.norm.weight * torch.rsqrt(variance + block.norm.eps)
     scale, shift = (scale * sign).to(sign), (block.norm.bias - mean * scale).to(sign)
@@ -116,19 +108,17 @@ def _reach(box: Box, block: Block) -> Box:
 
 
 def _on_background(window: Window, background: Background, box: Box) -> torch.Tensor:
-    """The window's patients inside the larger `box`."""
+    """The window's patient inside the larger `box`."""
     canvas = background.rows(window.patients).inside(box)
-    if len(canvas) < len(window.values):
-        canvas = canvas.expand(len(window.values), -1, -1, -1, -1).contiguous(memory_format=CHANNELS_LAST)
     z, y, x = window.box.relative_to(box).slices
     canvas[..., z, y, x] = window.values
     return canvas
 
 
-def _background_moments(convolved: Background, boxes: list[Box], patients_each: int) -> torch.Tensor:
+def _background_moments(convolved: Background, boxes: list[Box]) -> torch.Tensor:
     """Sums and sums of squares outside each patient's window, as (2, patient, channel)."""
     values = convolved.values.flatten(2).double()
-    counts = np.repeat([convolved.counts_outside(box) for box in boxes], patients_each, axis=0)
+    counts = np.stack([convolved.counts_outside(box) for box in boxes])
     weights = torch.from_numpy(counts).to(values)
     powers = torch.stack([values, values**2])
     if len(values) == 1:

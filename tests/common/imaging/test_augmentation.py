@@ -1,5 +1,7 @@
 """Each augmentation against TorchIO's, given the same parameters."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -133,3 +135,12 @@ def test_draws_fill_torchios_default_ranges():
 def test_an_empty_volume_stays_empty():
     organ = Organ.cropped(torch.zeros(GRID.shape))
     assert not augment(organ, GRID, draw(np.random.default_rng(0), GRID, 1)).voxels.any()
+
+
+def test_a_gpu_gives_what_the_cpu_gives(gpu):
+    grid, random = Grid("prostate", (3, 1.5, 1.5)), np.random.default_rng(0)
+    organ = Organ.cropped(torch.rand(12, 30, 28, dtype=torch.float64) + 1, (5, 12, 14))
+    for _ in range(5):
+        drawn = dataclasses.replace(draw(random, grid, 1), noise_std=0)
+        expected, found = (paste([augment(o, grid, drawn)], Box.whole(grid.shape)) for o in (organ, organ.to(gpu)))
+        torch.testing.assert_close(found.cpu(), expected)

@@ -56,15 +56,15 @@ class CarefulBatchNorm(torch.nn.BatchNorm3d):
         return careful
 
 
-def assert_matches_dense(shape, boxes, norm, training=True, **options):
+def assert_matches_dense(shape, boxes, norm, training=True, device="cpu", **options):
     torch.manual_seed(0)
-    dense = used_network(shape, norm).train(training)
+    dense = used_network(shape, norm).train(training).to(device)
     fast = copy.deepcopy(dense)
     if norm == "batch":
         for block in dense.blocks:
             block.norm.__class__ = CarefulBatchNorm
-    organs = organs_in(boxes, shape)
-    weights = torch.randn(len(organs), dtype=torch.float64)
+    organs = [organ.to(device) for organ in organs_in(boxes, shape)]
+    weights = torch.randn(len(organs), dtype=torch.float64).to(device)
     expected = dense(paste(organs, Box.whole(shape)))
     found = windowed_logits(fast, organs, **options)
     (expected @ weights).backward()
@@ -81,10 +81,14 @@ def assert_matches_dense(shape, boxes, norm, training=True, **options):
 
 
 @pytest.mark.parametrize("norm", ["batch", "group"])
-@pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("case", CASES)
-def test_outputs_gradients_and_running_statistics_are_the_dense_ones(case, shared, norm):
-    assert_matches_dense(SHAPE, CASES[case], norm, blocks=4, shared=shared)
+def test_outputs_gradients_and_running_statistics_are_the_dense_ones(case, norm):
+    assert_matches_dense(SHAPE, CASES[case], norm, blocks=4)
+
+
+@pytest.mark.parametrize("norm", ["batch", "group"])
+def test_on_a_gpu_too(gpu, norm):
+    assert_matches_dense(SHAPE, CASES["one empty"], norm, device=gpu)
 
 
 @pytest.mark.parametrize("norm", ["batch", "group"])
