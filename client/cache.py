@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from client.sources import stamps
 from common.errors import ImageError, UserError
 from common.imaging.box import Box
 from common.imaging.grid import Grid
@@ -99,8 +100,7 @@ class Cache:
             except OSError as error:
                 raise ImageError(f"cannot read {error.filename}: {error.strerror}") from error
 
-        stamps = [(str(file), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file in files for s in [file.stat()]]
-        return self._get(self._entry("files", stamps), compute)["digest"].tobytes().hex()
+        return self._get(self._entry("files", stamps(files)), compute)["digest"].tobytes().hex()
 
     def _entry(self, kind: str, *sources: object) -> Path:
         return self.folder / kind / f"{digest(PREPROCESSING_VERSION, *sources)}.safetensors"

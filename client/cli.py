@@ -1,19 +1,26 @@
 """The `client` command. Imports wait until a command needs them, so that help comes at once."""
 
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from common.console import run_command
+from common.console import run_command, until_stopped
+from common.errors import UserError
+
+if TYPE_CHECKING:
+    from client.config import SiteConfig
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 SiteOption = Annotated[str, typer.Option(help="A name (site_configs/NAME.toml) or the path of a site config.")]
+InviteOption = Annotated[Path | None, typer.Option(help="The file from the coordinator. It is needed once.")]
 
 
 @app.callback()
 def client() -> None:
     """A hospital's side of ProstaFed."""
+    os.umask(0o077)  # All that it writes is for its owner only.
 
 
 @app.command()
@@ -22,12 +29,76 @@ def prepare(
     study: Annotated[Path | None, typer.Option(help="Prepare for this study's tasks and grids.")] = None,
 ) -> None:
     """Fill the preprocessing cache, and list the patients that cannot be used."""
-    from client.config import config_path, read_config
-
-    config = read_config(config_path(site))
+    config = _config(site)
     from client.prepare import prepare
 
     prepare(config, study)
+
+
+@app.command()
+def ping(site: SiteOption, invite: InviteOption = None) -> None:
+    """Test the name, proxy, TLS and clock, without spending the invite."""
+    config = _config(site)
+    from client.ping import ping
+
+    ping(config, invite)
+
+
+@app.command()
+def start(site: SiteOption, invite: InviteOption = None) -> None:
+    """Join the federation and serve its requests."""
+    config = _config(site)
+    with until_stopped():
+        from client.serve import serve
+
+        serve(config, site, invite)
+
+
+@app.command()
+def approve(
+    site: SiteOption,
+    study: Annotated[
+        Path | None, typer.Argument(help="A study file; else the waiting one.", metavar="[STUDY.toml]")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Approve without a prompt.")] = False,
+    decline: Annotated[bool, typer.Option("--decline", help="Refuse the study, or withdraw from it.")] = False,
+    by: Annotated[str | None, typer.Option(help="Who decided, for the audit log; the login is always kept.")] = None,
+) -> None:
+    """Read what a study would use and send, and approve it."""
+    if yes and decline:
+        raise UserError("Give --yes or --decline, not both.")
+    config = _config(site)
+    from client.approve import approve
+
+    approve(config, study, "approved" if yes else "declined" if decline else None, by)
+
+
+@app.command()
+def audit(
+    site: SiteOption,
+    csv: Annotated[bool, typer.Option("--csv", help="Print every entry as CSV.")] = False,
+    head: Annotated[str | None, typer.Option(help="A hash from `server status` that the log must hold.")] = None,
+) -> None:
+    """Verify the audit log, and show what has left this site."""
+    config = _config(site)
+    from client.audit import audit
+
+    audit(config, csv, head)
+
+
+@app.command()
+def purge(site: SiteOption) -> None:
+    """Delete all that derives from patients; keep the audit log and the privacy ledger."""
+    config = _config(site)
+    from client.purge import purge
+
+    purge(config)
+
+
+def _config(site: str) -> "SiteConfig":
+    from client.config import config_path, read_config
+
+    return read_config(config_path(site))
 
 
 def main() -> None:

@@ -9,6 +9,8 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 
 from common.clinical.patient import COLUMNS
 from common.errors import UserError
+from common.protocol.privacy import Delta
+from common.protocol.registry import TASKS
 from common.settings import Count, Name, Settings, read_settings, require_known
 
 
@@ -27,7 +29,6 @@ def _known_device(device: str) -> str:
     return device
 
 
-STATE_MODE = 0o700  # The state folder holds what derives from patients.
 File = Annotated[Path, AfterValidator(_from_config_folder)]
 Pattern = Annotated[str, AfterValidator(_glob_from_config_folder)]
 
@@ -53,6 +54,15 @@ class Data(Settings):
 class Policy(Settings):
     min_patients: Count = 5
     require_approval: bool = True
+    allowed: tuple[str, ...] | None = None  # kinds of task and analysis; None allows all
+    max_epsilon: Annotated[float, Field(ge=0)] | None = None
+    delta: Delta = 1e-5
+
+    @field_validator("allowed")
+    @classmethod
+    def _known_kinds(cls, kinds: tuple[str, ...]) -> tuple[str, ...]:
+        require_known("kind", kinds, TASKS)
+        return kinds
 
 
 class SiteConfig(Settings):

@@ -1,80 +1,125 @@
-"""The release gate: the one way out of a site. It applies the site's policy and writes the audit log."""
+"""The release gate: the one way out of a site. It applies the site's policy, masks, and writes the audit log."""
 
-import json
-import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
 
+from client.audit_log import AuditLog
 from client.config import SiteConfig
+from client.ledger import Account, Ledger
+from client.masker import Masker
 from common.protocol.encoding import Encoded, Summand, encode
-from common.protocol.messages import Collected, Failure, Packet, Reply, Request, Summed, Withheld
+from common.protocol.messages import (
+    Collected,
+    Counted,
+    Failure,
+    Item,
+    Packet,
+    Refused,
+    Released,
+    Reply,
+    Request,
+    Summed,
+    Withheld,
+)
+from common.protocol.privacy import Steps
 from common.protocol.questions import Answer, Case, CollectQuestion, Question, SumQuestion
-from common.storage import FORMAT_VERSION, digest
+from common.storage import digest
 
 
 @dataclass(frozen=True)
 class Handover:
     """A question, the patients that the site hands to it, and the work of answering."""
 
+    item: Item
     question: Question
     cases: Sequence[Case]
     answer: Callable[[], Answer | Summand]
+    private_steps: Steps | None = None
 
 
 class Gate:
     def __init__(self, config: SiteConfig) -> None:
         self._config = config
+        self._least = config.policy.min_patients
+        self._log = AuditLog(config.state)
+        self._ledger = Ledger(config.state, config.policy)
 
-    def release(self, request: Request, handovers: Sequence[Handover]) -> Packet:
+    def release(self, request: Request, handovers: Sequence[Handover], masker: Masker) -> Packet:
         """Answer what policy allows. A question about too few patients is never computed."""
-        items = []
-        arrays: dict[str, Any] = {}
-        for index, handover in enumerate(handovers):
-            item, encoded = self._check(handover)
-            items.append(item)
-            if encoded:
-                arrays |= {f"{index}.statistics": encoded.statistics, f"{index}.update": encoded.update}
-        reply = Reply(synthetic=self._config.synthetic, items=tuple(items))
-        return self._logged(request, Packet(reply.model_dump_json(), arrays))
+        outcomes = [self._outcome(request, handover, masker) for handover in handovers]
+        terms = {index: term for index, (_, term) in enumerate(outcomes) if term}
+        packet = Packet("", {f"{i}.{name}": array for i, term in terms.items() for name, array in vars(term).items()})
+        entries = []
+        for index, (handover, (item, term)) in enumerate(zip(handovers, outcomes, strict=True)):
+            entry = {"task": handover.item.plugin, "question": handover.item.question, "patients": len(handover.cases)}
+            entry |= {"round": getattr(handover.question, "round", None), "kind": item.kind, "masked": False}
+            if term:
+                entry["masked"] = request.study.masks(handover.question.splits)
+                entry["digest"] = sent = digest(*(packet.digests[f"{index}.{name}"] for name in vars(term)))
+                if entry["masked"]:
+                    masker.require_first_use(request, handover.item, sent)
+            entries.append(entry)
+        spent = self._ledger.spent(request.run, request.study.privacy.delta) if request.study.privacy else None
+        return self._logged(request, packet, entries, items=tuple(item for item, _ in outcomes), spent=spent)
 
     def refuse(self, request: Request | None, failure: Failure) -> Packet:
-        return self._logged(request, Packet(Reply(synthetic=self._config.synthetic, failure=failure).model_dump_json()))
+        return self._logged(request, Packet(""), [], failure=failure)
 
-    def _check(self, handover: Handover) -> tuple[Collected | Summed | Withheld, Encoded | None]:
-        question, cases, least = handover.question, handover.cases, self._config.policy.min_patients
+    def _outcome(self, request: Request, handover: Handover, masker: Masker) -> tuple[Released, Encoded | None]:
+        question, cases, least = handover.question, handover.cases, self._least
         if question.splits and len(cases) < least:
             return Withheld(cause="few_patients" if cases else "no_patients", min_patients=least), None
         if question.by_class and min(Counter(case.label for case in cases).values(), default=least) < least:
             return Withheld(cause="few_in_class", min_patients=least), None
+        if not isinstance(question, SumQuestion):
+            return self._collected(handover), None
+        if handover.item.step == "count":
+            return Counted(patients=len(cases)), None
+        if handover.item.step == "unmask":
+            return masker.unmask(request, handover.item, question), None
+        term = self._term(request, handover)
+        masked = request.study.masks(question.splits)
+        return masker.mask(request, handover.item, question, term) if masked else Summed(), term
 
-        answer = handover.answer()
-        if isinstance(question, SumQuestion) and isinstance(answer, Summand):
-            return Summed(patients=len(cases)), encode(answer)
+    def _collected(self, handover: Handover) -> Collected | Withheld:
+        question, answer = handover.question, handover.answer()
         if not (isinstance(question, CollectQuestion) and type(answer) is question.answer_type):
             raise TypeError(f"{type(question).__name__} gave an answer of another type than it declares")
         for table in answer.cells():
-            if sum(table) != len(cases):
+            if sum(table) != len(handover.cases):
                 raise ValueError(f"{type(question).__name__} did not count the patients that it was handed")
-            if any(count != 0 and count < least for count in table):
-                return Withheld(cause="small_cell", min_patients=least), None
-        return Collected(fields=answer.model_dump(mode="json")), None
+            if any(count != 0 and count < self._least for count in table):
+                return Withheld(cause="small_cell", min_patients=self._least)
+        return Collected(fields=answer.model_dump(mode="json"))
 
-    def _logged(self, request: Request | None, packet: Packet) -> Packet:
-        entry = {
-            "format_version": FORMAT_VERSION,
-            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+    def _term(self, request: Request, handover: Handover) -> Encoded:
+        item, roster = handover.item, handover.item.roster
+        if roster is None or roster.patients < len(handover.cases):
+            raise Refused("bad_request")
+        summand = handover.answer()
+        if not isinstance(summand, Summand):
+            raise TypeError(f"{item.question} gave no term of a sum")
+        if steps := handover.private_steps:
+            # The noise makes an update's digest its own.
+            update = digest(summand.update)
+            self._ledger.charge(
+                Account(study=request.study.name, run=request.run, task=item.plugin, steps=steps, last_update=update)
+            )
+        return encode(summand, len(handover.cases) / roster.patients)
+
+    def _logged(self, request: Request | None, packet: Packet, entries: list[dict[str, Any]], **fields: Any) -> Packet:
+        reply = Reply(synthetic=self._config.synthetic, min_patients=self._least, **fields)
+        header = reply.model_dump_json()
+        details = {
             "study": request and request.study.name,
             "run": request and request.run,
             "action": request and request.action,
-            "questions": [f"{item.plugin}.{item.question}" for item in request.items] if request else [],
-            "reply": json.loads(packet.header),
-            "arrays": {name: {"bytes": a.nbytes, "digest": digest(a)} for name, a in packet.arrays.items()},
+            "items": entries,
+            "bytes": len(header) + sum(array.nbytes for array in packet.arrays.values()),
+            "digest": digest(header, packet.digests),
+            "reply": reply.model_dump(mode="json", exclude_none=True),
         }
-        with (self._config.state / "audit.jsonl").open("a", encoding="utf-8") as log:
-            log.write(json.dumps(entry) + "\n")
-            log.flush()
-            os.fsync(log.fileno())
-        return packet
+        head = self._log.append("refusal" if reply.failure else "reply", details)
+        return packet.with_header(reply.model_copy(update={"log": head}).model_dump_json())

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from client.cohort import build_cohorts
-from client.config import STATE_MODE, SiteConfig
+from client.config import SiteConfig
 from client.listing import list_cohorts
 from common.clinical.table import read_table
 from common.errors import UserError
+from common.locks import holding
 from common.protocol.registry import TASKS, task_type
 from common.protocol.study import Study
 from common.settings import read_settings
-from common.storage import holding
 
 
 def prepare(config: SiteConfig, study_file: Path | None) -> None:
@@ -24,6 +24,6 @@ def prepare(config: SiteConfig, study_file: Path | None) -> None:
         if not needs:
             raise UserError(f"{config.name} has nothing to prepare; set t2 and a mask in the config's [data].")
     table = read_table(config.data.table, config.data.columns)
-    with holding(config.state, STATE_MODE):
+    with holding(config.state, private=True):
         held_out = study is not None and config.name in study.held_out_sites
         list_cohorts(config, build_cohorts(config, table, needs, held_out), require_all=study is not None)

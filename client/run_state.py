@@ -11,12 +11,9 @@ from client.cohort import Cohort
 from common.imaging.box import Box
 from common.imaging.separable import Floats
 from common.protocol.encoding import Summand
+from common.protocol.messages import Refused
 from common.protocol.questions import Case
 from common.storage import read_arrays, read_json, write_arrays, write_json
-
-
-class DataChanged(Exception):
-    """The usable patients, their labels or their scans are not those that the run began with."""
 
 
 @dataclass(frozen=True)
@@ -35,13 +32,17 @@ class _RunScan:
 
 
 class RunState:
-    def __init__(self, folder: Path, cohorts: Mapping[str, Cohort]) -> None:
+    def __init__(self, folder: Path, cohorts: Mapping[str, Cohort], joined: bool) -> None:
+        """Refuses unless the usable patients, their labels and their scans are those that the run began with."""
+        self.folder = folder
         self._work = folder / "work"
         pins, fingerprints = folder / "cohorts.json", {key: cohort.fingerprint for key, cohort in cohorts.items()}
         if not pins.exists():
+            if joined:
+                raise Refused("state_lost")
             write_json(pins, {"fingerprints": fingerprints})
         elif read_json(pins)["fingerprints"] != fingerprints:
-            raise DataChanged
+            raise Refused("data_changed")
         cache = Cache(self._work)
         self.cases = {
             key: [
@@ -55,13 +56,13 @@ class RunState:
         path = self._work / f"{plugin}.safetensors"
         arrays, note = read_arrays(path) if path.exists() else ({}, {})
         if note.get("request") == request:
-            return Summand(arrays["statistics"], arrays["update"], note["share"])
+            return Summand(arrays["statistics"], arrays["update"])
         memory = {name.removeprefix("memory."): a for name, a in arrays.items() if name.startswith("memory.")}
         del arrays
         summand = train(memory)
-        kept = {f"memory.{name}": array for name, array in memory.items()}
-        reply = {"statistics": summand.statistics, "update": summand.update}
-        write_arrays(path, kept | reply, {"request": request, "share": summand.share})
+        write_arrays(
+            path, {f"memory.{name}": array for name, array in memory.items()} | vars(summand), {"request": request}
+        )
         return summand
 
     def close(self) -> None:

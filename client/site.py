@@ -1,7 +1,10 @@
 """A site's request handler."""
 
+import errno
 import functools
+import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,51 +13,87 @@ from pydantic import ValidationError
 from client.cohort import build_cohorts
 from client.config import SiteConfig
 from client.gate import Gate, Handover
+from client.ledger import Ledger
 from client.listing import list_cohorts
-from client.run_state import DataChanged, RunState
+from client.masker import Masker
+from client.policy import private_plan, require_allowed
+from client.run_state import RunState
+from client.watch import Watch
 from common.clinical.table import read_table
 from common.console import say
 from common.errors import UserError
+from common.keys import SiteKeys
 from common.protocol.encoding import OutOfRange
-from common.protocol.messages import PROTOCOL_VERSION, Item, Packet, Request
-from common.protocol.questions import SumQuestion, Visit
+from common.protocol.link import PROTOCOL_VERSION
+from common.protocol.messages import Failure, Item, Packet, Refused, Request
+from common.protocol.privacy import Steps
+from common.protocol.questions import TrainQuestion, Visit, Withdrawn
 from common.storage import Arrays, digest
 
 if TYPE_CHECKING:
     from common.models.hardware import Hardware
 
 
-class BadRequest(Exception):
-    """The request is not one that this site's installed code can answer."""
+class NotYet(Exception):
+    """The request is to be answered once the study is approved."""
+
+
+@dataclass(frozen=True)
+class _Open:
+    """The run that the site is kept warm for."""
+
+    key: str
+    state: RunState
+    watch: Watch
+    masker: Masker
+    private_steps: dict[str, Steps]  # of a round, by plug-in
 
 
 class Site:
-    """`on_error` shows the site's admin an error. The coordinator learns only which kind it was."""
+    """`consent` raises `Refused` for a request that the admin has not agreed to.
 
-    def __init__(self, config: SiteConfig, on_error: Callable[[Exception], None]) -> None:
+    `on_error` shows the admin an error. The coordinator learns only which kind it was.
+    """
+
+    def __init__(
+        self,
+        config: SiteConfig,
+        keys: SiteKeys,
+        consent: Callable[[Request], None],
+        on_error: Callable[[Exception], None],
+    ) -> None:
+        self.withdrawn = threading.Event()  # Set it to have the current request given up.
         self._config = config
+        self._keys = keys
+        self._consent = consent
         self._on_error = on_error
         self._gate = Gate(config)
-        self._current: tuple[str, RunState] | None = None
+        self._current: _Open | None = None
 
     def handle(self, packet: Packet) -> Packet:
+        """Raises, so that nothing is sent, if no reply is wanted or if it cannot be logged."""
         request = None
         try:
             request = self._parse(packet)
-            state = self._state(request)
+            require_allowed(self._config.policy, request.study, self._config.name)
+            self._consent(request)
+            run = self._open(request)
             if request.action == "close":
-                state.close()
-            handovers = [self._handover(request, item, packet.arrays, state) for item in request.items]
-            return self._gate.release(request, handovers)
-        except BadRequest:
-            return self._gate.refuse(request, "bad_request")
-        except DataChanged:
-            return self._gate.refuse(request, "data_changed")
+                run.state.close()
+            handovers = [self._handover(request, item, packet.arrays, run) for item in request.items]
+            return self._gate.release(request, handovers, run.masker)
+        except Withdrawn:
+            raise
+        except Refused as refused:
+            if refused.failure == "not_approved" and request and request.await_approval:
+                raise NotYet from None
+            failure = refused.failure
         except OutOfRange:
-            return self._gate.refuse(request, "out_of_range")
+            failure = "out_of_range"
         except Exception as error:
             self._on_error(error)
-            return self._gate.refuse(request, "needs_admin" if isinstance(error, UserError | OSError) else "crashed")
+            failure = _failure_for(error)
+        return self._gate.refuse(request, failure)
 
     @functools.cached_property
     def hardware(self) -> "Hardware":
@@ -68,33 +107,40 @@ class Site:
         try:
             request = Request.model_validate_json(packet.header)
         except ValidationError as error:
-            raise BadRequest from error
+            raise Refused("bad_request") from error
         if request.protocol != PROTOCOL_VERSION or self._config.name not in request.study.sites:
-            raise BadRequest
+            raise Refused("bad_request")
         return request
 
-    def _state(self, request: Request) -> RunState:
-        """The run's state, kept warm. Opening a run reads the table and looks at the files again."""
-        config, study = self._config, request.study
-        key = digest(request.run, study.model_dump_json())
-        if request.action == "open" or self._current is None or self._current[0] != key:
-            self._current = None
-            table = read_table(config.data.table, config.data.columns)
-            needs = {name: plugin.needs() for name, plugin in study.plugins.items()}
-            cohorts = build_cohorts(config, table, needs, held_out=config.name in study.held_out_sites)
-            list_cohorts(config, cohorts, require_all=True)
-            self._current = key, RunState(config.state / "runs" / request.run, cohorts)
-        return self._current[1]
+    def _open(self, request: Request) -> _Open:
+        """The table is read again when a run is opened, and when a file has been touched since."""
+        config, study, run = self._config, request.study, self._current
+        key = digest(request.run, study.fingerprint)
+        if run and run.key == key and request.action != "open" and not run.watch.sees_change(request.action == "close"):
+            return run
+        self._current = None
+        table = read_table(config.data.table, config.data.columns)
+        needs = {name: plugin.needs() for name, plugin in study.plugins.items()}
+        watch = Watch(config, [patient.id for patient in table.patients], needs.values())
+        cohorts = build_cohorts(config, table, needs, held_out=config.name in study.held_out_sites)
+        list_cohorts(config, cohorts, require_all=True)
+        state = RunState(config.state / "runs" / request.run, cohorts, config.name in request.joined)
+        a_round, whole = private_plan(study, state.cases, config.policy)
+        Ledger(config.state, config.policy).require_room(request.run, whole)
+        self._current = _Open(key, state, watch, Masker(config.name, self._keys, state.folder), a_round)
+        return self._current
 
-    def _handover(self, request: Request, item: Item, arrays: Arrays, state: RunState) -> Handover:
+    def _handover(self, request: Request, item: Item, arrays: Arrays, run: _Open) -> Handover:
         try:
             plugin = request.study.plugins[item.plugin]
             types = {question.__name__: question for question in plugin.questions()}
             question: Any = types[item.question].model_validate(item.fields)
-            attachment = arrays[item.attachment] if item.attachment else np.zeros(0)
+            attachment = arrays[item.attachment] if item.attachment and item.step == "answer" else np.zeros(0)
         except (KeyError, ValidationError) as error:
-            raise BadRequest from error
-        cases = [case for case in state.cases[item.plugin] if case.split in question.splits]
+            raise Refused("bad_request") from error
+        cases = [case for case in run.state.cases[item.plugin] if case.split in question.splits]
+        trains = isinstance(question, TrainQuestion)
+        steps = run.private_steps.get(item.plugin) if trains else None
 
         def answer(memory: dict[str, Any]) -> Any:
             visit = Visit(
@@ -106,9 +152,23 @@ class Site:
                 attachment=attachment,
                 hardware=lambda: self.hardware,
                 memory=memory,
+                is_withdrawn=self.withdrawn.is_set,
+                privacy=request.study.privacy,
+                private_steps=steps,
             )
             return question.answer(visit)
 
-        if isinstance(question, SumQuestion) and question.trains:
-            return Handover(question, cases, lambda: state.train_once(item.plugin, digest(item), answer))
-        return Handover(question, cases, lambda: answer({}))
+        if trains:
+            return Handover(
+                item, question, cases, lambda: run.state.train_once(item.plugin, item.subject, answer), steps
+            )
+        return Handover(item, question, cases, lambda: answer({}))
+
+
+def _failure_for(error: Exception) -> Failure:
+    # torch reports a full GPU, or full memory, as a RuntimeError.
+    if isinstance(error, MemoryError) or any(words in str(error) for words in ("out of memory", "allocate memory")):
+        return "out_of_memory"
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "out_of_disk"
+    return "needs_admin" if isinstance(error, UserError | OSError) else "crashed"

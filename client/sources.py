@@ -3,7 +3,7 @@
 import glob
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from common.errors import ImageError
@@ -25,6 +25,11 @@ def find_files(pattern: str, patient: str) -> list[Path]:
     if not files:
         raise ImageError(f"no file at {pattern.replace('{patient}', patient)}")
     return sorted(files)
+
+
+def stamps(files: Iterable[Path]) -> list[tuple[str, int, int, int]]:
+    """What changes whenever one of the files is touched."""
+    return [(str(file), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file in files for s in [file.stat()]]
 
 
 def _matches(pattern: str, patient: str) -> Iterator[Path]:

@@ -1,4 +1,4 @@
-"""Files that survive a crash: written whole or not at all, in folders that one process holds."""
+"""Files that survive a crash: they are written whole or not at all."""
 
 import hashlib
 import json
@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
@@ -18,6 +17,7 @@ from common.errors import UserError
 Arrays = Mapping[str, NDArray[Any]]
 FORMAT_VERSION = 1
 PARTIAL = ".prostafed-partial"
+SECRET = 0o600
 
 
 def digest(*parts: object) -> str:
@@ -31,12 +31,19 @@ def digest(*parts: object) -> str:
     return total.hexdigest()
 
 
+def make_private(folder: Path) -> None:
+    """Make the folder, or the one that is there, readable by its owner only."""
+    folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o700)
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
     """A temporary path to write to, which takes the place of `path` once it is whole and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
+        partial.touch(mode)
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
@@ -45,13 +52,13 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as partial:
+def write_text(path: Path, text: str, mode: int = 0o666) -> None:
+    with replacing(path, mode) as partial:
         partial.write_text(text, encoding="utf-8", newline="")
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False) + "\n")
+def write_json(path: Path, content: Mapping[str, Any], mode: int = 0o666) -> None:
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False) + "\n", mode)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -84,20 +91,3 @@ def _versioned(text: str | bytes, path: Path) -> dict[str, Any]:
     if version != FORMAT_VERSION:
         raise UserError(f"{path} has format version {version}; upgrade ProstaFed to open it.")
     return content
-
-
-@contextmanager
-def holding(folder: Path, mode: int = 0o777) -> Iterator[None]:
-    """Keep other processes out of `folder`, and clear away what a killed one left half written."""
-    folder.mkdir(mode, parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise UserError(f"Another process is using {folder}; wait for it to end, or stop it.") from None
-    try:
-        for partial in folder.rglob(f".*{PARTIAL}"):
-            partial.unlink(missing_ok=True)
-        yield
-    finally:
-        lock.release()

@@ -1,95 +1,117 @@
-"""Runs a study's plug-ins: batches their questions into rounds, journals the answers, and replays them."""
+"""Runs a study's plug-ins: checks that the sites are ready, then batches the plug-ins' questions into rounds."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, TypeVar
 
 from common.errors import UserError
-from common.protocol.messages import Failure, Packet, Reply, Request
-from common.protocol.plugin import Ask, Run, together
-from common.protocol.study import Study
-from common.storage import Arrays, digest
-from server.run_store import RunStore
-from server.tally import Tally
+from common.protocol.plugin import Ask, Conversation, Run, together
+from common.protocol.readiness import Readiness
+from common.storage import digest, write_json
+from server.errands import Errand
+from server.messenger import Messenger
+from server.primitives import Primitives, quorum_rule
+from server.progress import Progress
+from server.readiness import announce
+from server.run_store import Journal
+from server.troubles import FATAL, Trouble, in_words
 
-Exchange = Callable[[Mapping[str, Packet]], Iterator[tuple[str, Packet]]]
-
-FAILURES: dict[Failure, str] = {
-    "bad_request": "did not understand the request. Install the same version of ProstaFed on both sides.",
-    "data_changed": "has other patients, labels or scans than when this run began. "
-    "Put them back to resume it, or choose another --out for a new run.",
-    "out_of_range": "got values that are not finite or far too large: training diverged. "
-    "Lower learning_rate and choose another --out.",
-    "needs_admin": "has a problem with its data or its machine. Its admin can see what; then run this again.",
-    "crashed": "met an unexpected error. Its admin can see what; then run this again.",
-}
+T = TypeVar("T")
 
 
 class Driver:
-    def __init__(self, study: Study, study_folder: Path, store: RunStore, exchange: Exchange) -> None:
-        self._study = study
+    def __init__(self, messenger: Messenger, study_folder: Path, progress: Progress) -> None:
+        self._messenger = messenger
+        self._study, self._store = messenger.study, messenger.store
         self._study_folder = study_folder
-        self._store = store
-        self._exchange = exchange
+        self._progress = progress
 
-    def run(self) -> dict[str, Any]:
-        """The content of `results.json`."""
-        study = self._study
-        opened = self._tell_all("open")
-        synthetic = [site for site in study.sites if opened[site].synthetic]
-        conversations = [
-            plugin.run(Run(study, key, self._study_folder, self._store.folder, bool(synthetic)))
-            for key, plugin in study.plugins.items()
-        ]
-        with closing(together(*conversations)) as conversation:
-            try:
-                asks = next(conversation)
-                while True:
-                    asks = conversation.send(self._round(asks))
-            except StopIteration as end:
-                results = dict(zip(study.plugins, end.value, strict=True))
-        self._tell_all("close")
-        return {
+    def run(self) -> None:
+        """Write `results.json`, unless this is a dry run."""
+        study, store = self._study, self._store
+        self._check_readiness()
+        if self._messenger.dry_run:
+            self._messenger.tell("close", list(store.sites))
+            return
+        results = self._converse((plugin.run(self._run(key)) for key, plugin in study.plugins.items()), store.journal)
+        self._messenger.tell("close", study.sites)
+        self._messenger.log_heads.save()
+        sites = {site: store.sites[site] for site in study.sites if site in store.sites}
+        content = {
             "study": study.model_dump(mode="json"),
-            "synthetic_sites": synthetic,
-            "tasks": {key: result.model_dump(mode="json") for key, result in results.items()},
+            "synthetic_sites": [site for site, facts in sites.items() if facts["synthetic"]],
+            "masked": study.masks_updates,
+            "epsilon": {site: facts["spent"] for site, facts in sites.items() if facts["spent"]},
+            "incidents": store.incidents,
+            "tasks": {key: result.model_dump(mode="json") for key, result in zip(study.plugins, results, strict=True)},
         }
+        write_json(store.folder / "results.json", content)
 
-    def _round(self, asks: Sequence[Ask]) -> list[Any]:
-        attached = {id(ask.attachment): ask.attachment for ask in asks if ask.attachment is not None}
-        names = {key: digest(array) for key, array in attached.items()}
-        arrays = {names[key]: array for key, array in attached.items()}
-        tallies = [Tally(ask, names.get(id(ask.attachment))) for ask in asks]
-        pending = []
-        for tally in tallies:
-            if saved := self._store.recall(tally.key):
-                tally.restore(saved)
-            elif tally.ask.sites:
-                pending.append(tally)
+    def _check_readiness(self) -> None:
+        """Raises with every problem at once."""
+        study = self._study
+        missing = self._messenger.tell("open", study.sites)
+        found: dict[str, Readiness] = {}
+        if not (self._store.folder / "results.json").exists():
+            conversations = (plugin.readiness(self._run(key)) for key, plugin in study.plugins.items())
+            found = dict(zip(study.plugins, self._converse(conversations, Journal(None), missing), strict=True))
+        problems = [problem for readiness in found.values() for problem in readiness.problems]
+        absences = [in_words(site, missing[site]) for site in study.sites if site in missing]
+        if not quorum_rule(study, study.sites)(missing) or any(trouble in FATAL for trouble in missing.values()):
+            problems, absences = absences + problems, []
+        self._progress.plan(found)
+        announce(study, found, absences, self._progress.seconds_left())
+        if problems:
+            raise UserError("\n  ".join(["The study is not ready:", *problems]))
+        self._messenger.round_seconds = {key: readiness.round_seconds for key, readiness in found.items()}
 
-        by_site = {site: tuple(t for t in pending if site in t.ask.sites) for site in self._study.sites}
-        packets = {group: self._packet("ask", group, arrays) for group in by_site.values() if group}
-        for site, reply, sent in self._send({site: packets[group] for site, group in by_site.items() if group}):
-            for index, (tally, item) in enumerate(zip(by_site[site], reply.items, strict=True)):
-                tally.add(site, item, sent, index)
-        for tally in pending:
-            if tally.journalled:
-                self._store.record(tally.key, tally.saved())
-        return [tally.outcome() for tally in tallies]
+    def _run(self, key: str) -> Run:
+        return Run(
+            self._study,
+            key,
+            self._study_folder,
+            self._store.folder,
+            is_synthetic=self._store.is_synthetic,
+            min_patients=lambda site: int(self._store.sites[site]["min_patients"]),
+            show_progress=functools.partial(self._progress.advance, key),
+        )
 
-    def _tell_all(self, action: Literal["open", "close"]) -> dict[str, Reply]:
-        packets = dict.fromkeys(self._study.sites, self._packet(action, (), {}))
-        return {site: reply for site, reply, _ in self._send(packets)}
+    def _converse(
+        self, conversations: Iterable[Conversation[T]], journal: Journal, surveyed: dict[str, Trouble] | None = None
+    ) -> list[T]:
+        """In a survey, `surveyed` gathers the sites that could not answer, and they are not asked again."""
+        primitives = Primitives(self._study, journal, self._messenger.courier.lookout.absences)
 
-    def _packet(self, action: Literal["open", "ask", "close"], tallies: Sequence[Tally], arrays: Arrays) -> Packet:
-        items = tuple(tally.item for tally in tallies)
-        request = Request(run=self._store.run_id, study=self._study, action=action, items=items)
-        return Packet(request.model_dump_json(), {i.attachment: arrays[i.attachment] for i in items if i.attachment})
+        def hold_round(asks: Sequence[Ask]) -> list[Any]:
+            attached = {id(ask.attachment): ask.attachment for ask in asks if ask.attachment is not None and ask.sites}
+            names = {key: digest(array) for key, array in attached.items()}
+            arrays = {names[key]: array for key, array in attached.items()}
 
-    def _send(self, packets: Mapping[str, Packet]) -> Iterator[tuple[str, Reply, Arrays]]:
-        for site, packet in self._exchange(packets):
-            reply = Reply.model_validate_json(packet.header)
-            if reply.failure:
-                raise UserError(f"{site} {FAILURES[reply.failure]}")
-            yield site, reply, packet.arrays
+            def make_trip(errands: Sequence[Errand]) -> list[Any]:
+                if surveyed is None:
+                    self._messenger.run_errands(errands, arrays)
+                else:
+                    for errand in errands:
+                        errand.missed |= {site: surveyed[site] for site in errand.sites if site in surveyed}
+                        errand.sites = [site for site in errand.sites if site not in surveyed]
+                    surveyed.update(self._messenger.run_errands(errands, arrays, survey=True))
+                return list(errands)
+
+            return _finish(
+                together(*(primitives.handle(ask, names.get(id(ask.attachment))) for ask in asks)), make_trip
+            )
+
+        return _finish(together(*conversations), hold_round)
+
+
+def _finish(generator: Generator[list[T], list[Any], list[Any]], respond: Callable[[list[T]], list[Any]]) -> list[Any]:
+    with closing(generator):
+        try:
+            asked = next(generator)
+            while True:
+                asked = generator.send(respond(asked))
+        except StopIteration as end:
+            results: list[Any] = end.value
+            return results

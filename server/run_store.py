@@ -1,4 +1,4 @@
-"""A run's folder: its record, and the journal of answers that lets it resume."""
+"""A run's folder: its record, what happened at the sites, and the journal of answers that lets it resume."""
 
 import importlib.metadata
 import platform
@@ -10,24 +10,68 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from common.console import say
 from common.errors import UserError
+from common.locks import holding
+from common.protocol.messages import Reply
+from common.protocol.plugin import Ask
 from common.protocol.study import Study
-from common.storage import holding, read_json, write_json
+from common.storage import read_json, write_json
+from server.troubles import Trouble, in_words
 
-OUTPUTS = ("results.json", "report.html", "models", "checkpoints", "journal", "figures", "tables")
+OUTPUTS = ("results.json", "report.html", "sites.json", "models", "checkpoints", "journal", "figures", "tables")
 
 
 @dataclass(frozen=True)
-class RunStore:
-    folder: Path
-    run_id: str  # names the run at the sites; it has no effect on any result
+class Journal:
+    folder: Path | None  # None keeps nothing
 
     def recall(self, key: str) -> dict[str, Any] | None:
-        path = self.folder / "journal" / f"{key}.json"
-        return read_json(path) if path.exists() else None
+        path = self.folder and self.folder / f"{key}.json"
+        return read_json(path) if path and path.exists() else None
 
     def record(self, key: str, answer: Mapping[str, Any]) -> None:
-        write_json(self.folder / "journal" / f"{key}.json", answer)
+        if self.folder:
+            write_json(self.folder / f"{key}.json", answer)
+
+
+class RunStore:
+    def __init__(self, folder: Path, run_id: str) -> None:
+        self.folder = folder
+        self.run_id = run_id  # names the run at the sites; it has no effect on any result
+        self.journal = Journal(folder / "journal")
+        self._path = folder / "sites.json"
+        stored = read_json(self._path) if self._path.exists() else {}
+        self.sites: dict[str, dict[str, Any]] = stored.get("sites", {})  # those that have opened the run
+        self.incidents: list[dict[str, Any]] = stored.get("incidents", [])
+
+    def is_synthetic(self) -> bool:
+        return any(facts["synthetic"] for facts in list(self.sites.values()))
+
+    def note_site(self, site: str, reply: Reply) -> None:
+        facts = reply.model_dump(include={"synthetic", "min_patients", "spent"})
+        if self.sites.get(site) != facts:
+            self.sites[site] = facts
+            self._save()
+
+    def note_incident(self, site: str, trouble: Trouble, outcome: str, ask: Ask | None = None) -> None:
+        """`outcome` is "rejected" for a reply, "missed" where the run went on without one, or "noted"."""
+        incident = {
+            "site": site,
+            "cause": trouble,
+            "outcome": outcome,
+            "task": ask and ask.plugin,
+            "question": ask and type(ask.question).__name__,
+            "round": ask and getattr(ask.question, "round", None),
+        }
+        if incident not in self.incidents:
+            if outcome == "noted":
+                say(f"Warning: {in_words(site, trouble)}")
+            self.incidents.append(incident)
+            self._save()
+
+    def _save(self) -> None:
+        write_json(self._path, {"sites": self.sites, "incidents": self.incidents})
 
 
 @contextmanager
@@ -47,6 +91,7 @@ def open_run(folder: Path, study: Study) -> Iterator[RunStore]:
             run_id = saved["run_id"]
         else:
             shutil.rmtree(folder / "journal", ignore_errors=True)
+            (folder / "sites.json").unlink(missing_ok=True)
             run_id = uuid.uuid4().hex
             versions = {name: importlib.metadata.version(name) for name in ("prostafed", "flwr", "torch", "numpy")}
             versions["python"] = platform.python_version()

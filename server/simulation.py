@@ -1,17 +1,21 @@
 """`server simulate`: a study's sites and its coordinator in one process."""
 
-import functools
 from contextlib import ExitStack
 from pathlib import Path
 
-from client.config import STATE_MODE, SiteConfig, read_config
+from client.config import SiteConfig, read_config
 from client.site import Site
 from common.clinical.table import read_table
 from common.errors import UserError
+from common.keys import SiteKeys
+from common.locks import holding
 from common.protocol.study import Study
 from common.settings import read_settings
-from common.storage import holding, write_json
+from server.courier import Courier, Lookout
 from server.driver import Driver
+from server.log_heads import LogHeads
+from server.messenger import Messenger
+from server.progress import Progress
 from server.run_store import open_run
 
 
@@ -21,17 +25,21 @@ def simulate(study_file: Path, sites_folder: Path, out: Path | None) -> Path:
     configs = _read_sites(study, sites_folder)
     folder = out or Path("runs", study.name)
 
-    from common.flower.exchange import exchange
+    from common.flower.exchange import Exchange
     from common.flower.local_grid import LocalGrid
     from common.flower.site_app import site_app
 
     with ExitStack() as stack:
         store = stack.enter_context(open_run(folder, study))
+        apps, public_keys = {}, {}
         for config in configs:
-            stack.enter_context(holding(config.state, STATE_MODE))
-        grid = LocalGrid({config.name: site_app(Site(config, _show_in_full).handle) for config in configs})
-        results = Driver(study, study_file.parent, store, functools.partial(exchange, grid)).run()
-        write_json(folder / "results.json", results)
+            stack.enter_context(holding(config.state, private=True))
+            keys = SiteKeys.at(config.state / "keys" / "simulation.json")
+            site = Site(config, keys, consent=lambda request: None, on_error=_show_in_full)
+            apps[config.name], public_keys[config.name] = site_app(config.name, keys, site.handle), keys.public
+        courier = Courier(Exchange(LocalGrid(apps, public_keys)), Lookout(), study.deadline_seconds)
+        messenger = Messenger(study, store, courier, LogHeads(folder / "log_heads.json"))
+        Driver(messenger, study_file.parent, Progress(sites_take_turns=True)).run()
     return folder
 
 

@@ -6,16 +6,24 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from client.config import read_config
+from client.site import Site
 from common.clinical.patient import Patient
+from common.keys import SiteKeys
 from server.simulation import simulate
 
 SMALL = {"north": 16, "east": 18, "west": 12}
 COMMANDS = Path(sys.executable).parent
 
 
-def write_study(folder, kinds=("epe", "svi"), train=("north", "east"), held_out=("west",), seed=1, **settings):
+def write_study(
+    folder, kinds=("epe", "svi"), train=("north", "east"), held_out=("west",), seed=1, extra="", **settings
+):
     settings = {"rounds": 3, "spacing_mm_zyx": [5, 3, 3], **settings}
     lines = ['name = "small"', f"seed = {seed}", f"train_sites = {list(train)}", f"held_out_sites = {list(held_out)}"]
+    lines.append(extra)
     for kind in kinds:
         lines += ["[[task]]", f'kind = "{kind}"', *(f"{key} = {json.dumps(value)}" for key, value in settings.items())]
     (folder / "study.toml").write_text("\n".join(lines) + "\n")
@@ -24,6 +32,12 @@ def write_study(folder, kinds=("epe", "svi"), train=("north", "east"), held_out=
 
 def run(sites, out="run", **study):
     return simulate(write_study(sites, **study), sites, sites.parent / out)
+
+
+def open_site(config_file, on_error=pytest.fail):
+    """A site that has approved everything."""
+    config = read_config(config_file)
+    return Site(config, SiteKeys.at(config.state / "keys/simulation.json"), lambda request: None, on_error)
 
 
 def results(folder, kind="epe"):
@@ -56,6 +70,6 @@ def replace_in(path, old, new):
 
 
 def command(name, *arguments, cwd=None):
-    done = subprocess.run([COMMANDS / name, *arguments], capture_output=True, text=True, cwd=cwd, timeout=300)
+    done = subprocess.run([COMMANDS / name, *arguments], input="", capture_output=True, text=True, cwd=cwd, timeout=300)
     assert "Traceback" not in done.stderr, done.stderr
     return done

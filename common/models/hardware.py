@@ -1,17 +1,12 @@
 """The device, precision and allocator settings that suit this machine."""
 
-import ctypes
 import os
-import platform
 from dataclasses import dataclass
 
 import torch
 
 from common.errors import UserError
-
-# From glibc's malloc.h.
-M_TRIM_THRESHOLD = -1
-M_MMAP_MAX = -4
+from common.memory import keep_freed_memory
 
 
 @dataclass(frozen=True)
@@ -38,6 +33,7 @@ def choose_hardware(device: str = "auto") -> Hardware:
     """Resolve "auto", "cpu", "cuda" or "cuda:N", and set the process up for it."""
     if device == "cpu" or (device == "auto" and not torch.cuda.is_available()):
         keep_freed_memory()
+        _bound_kernel_caches()
         # Emulated bfloat16 is several times slower than float32.
         native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
         return Hardware(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
@@ -54,13 +50,10 @@ def choose_hardware(device: str = "auto") -> Hardware:
     return Hardware(gpu, torch.bfloat16 if torch.cuda.get_device_capability(gpu)[0] >= 8 else torch.float16)
 
 
-def keep_freed_memory() -> None:
-    """Have glibc reuse freed blocks. By default each large tensor is mapped, and page-faulted, anew."""
-    # oneDNN keeps a kernel for each shape, and windows change shape every step. At their default size
-    # (1,024) those caches pin the heap, which then grows to over twice what a step needs.
+def _bound_kernel_caches() -> None:
+    """oneDNN keeps a kernel for each shape, and windows change shape every step.
+
+    At their default size (1,024) those caches pin the heap, which then grows to over twice what a step needs.
+    """
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
     os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

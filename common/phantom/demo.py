@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from common.console import say
+from common.locks import holding
 from common.phantom.hospitals import HOSPITALS, write_hospitals
-from common.storage import holding, write_text
+from common.storage import write_text
 
 STUDY = """\
 name = "demo"

@@ -1,4 +1,4 @@
-"""Fixed-point integers, so that a sum over sites is exact and the same in any order."""
+"""Fixed-point integers, so that a sum over sites is exact, the same in any order, and can be masked."""
 
 from dataclasses import dataclass, field
 
@@ -15,6 +15,7 @@ FRACTION_SCALE = 2.0**52
 # add up to one, so the total is within the limit that each site checks. The type holds twice that.
 UPDATE_LIMIT = 64.0
 UPDATE_SCALE = 2.0**24
+CHUNK = 2**16  # values that stay in the processor's cache
 
 
 class OutOfRange(ValueError):
@@ -23,11 +24,15 @@ class OutOfRange(ValueError):
 
 @dataclass(frozen=True)
 class Summand:
-    """One site's term of a sum. `update` counts with weight `share`."""
+    """One site's term of a sum. Statistics are added; updates are averaged, with sites weighted by patients."""
 
     statistics: Floats
     update: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
-    share: float = 1.0
+
+    def __post_init__(self) -> None:
+        for values, limit in ((self.statistics, STATISTIC_LIMIT), (self.update, UPDATE_LIMIT)):
+            if not -limit <= values.min(initial=0) <= values.max(initial=0) <= limit:
+                raise OutOfRange
 
 
 @dataclass(frozen=True)
@@ -35,25 +40,25 @@ class Encoded:
     statistics: NDArray[np.int64]  # (2, value)
     update: NDArray[np.int32]
 
-    def __add__(self, other: "Encoded") -> "Encoded":
-        return Encoded(self.statistics + other.statistics, self.update + other.update)
+    def add(self, other: "Encoded") -> None:
+        np.add(self.statistics, other.statistics, out=self.statistics)
+        np.add(self.update, other.update, out=self.update)
 
 
-def encode(summand: Summand) -> Encoded:
-    statistics, update = np.asarray(summand.statistics, np.float64), summand.update
-    for values, limit in ((statistics, STATISTIC_LIMIT), (update, UPDATE_LIMIT)):
-        if not -limit <= values.min(initial=0) <= values.max(initial=0) <= limit:
-            raise OutOfRange
-    if not 0 <= summand.share <= 1:
+def encode(summand: Summand, share: float) -> Encoded:
+    """`share` is the site's part of all the patients in the sum."""
+    if not 0 <= share <= 1:
         raise OutOfRange
+    statistics = np.asarray(summand.statistics, np.float64)
     whole = np.rint(statistics)
-    scaled = update * np.float32(summand.share * UPDATE_SCALE)
-    return Encoded(
-        np.stack([whole, np.rint((statistics - whole) * FRACTION_SCALE)]).astype(np.int64),
-        np.rint(scaled, out=scaled).astype(np.int32),
-    )
+    update = np.empty(len(summand.update), np.int32)
+    for start in range(0, len(update), CHUNK):
+        part = slice(start, start + CHUNK)
+        update[part] = np.rint(summand.update[part] * np.float32(share * UPDATE_SCALE))
+    return Encoded(np.stack([whole, np.rint((statistics - whole) * FRACTION_SCALE)]).astype(np.int64), update)
 
 
-def decode(total: Encoded) -> Summand:
+def decode(total: Encoded, share: float = 1.0) -> tuple[Floats, Floats]:
+    """The statistics and the update. `share` is the sum of the shares of the sites that are in `total`."""
     whole, fraction = total.statistics
-    return Summand(whole + fraction / FRACTION_SCALE, np.multiply(total.update, 1 / UPDATE_SCALE, dtype=np.float32))
+    return whole + fraction / FRACTION_SCALE, np.multiply(total.update, 1 / (UPDATE_SCALE * share), dtype=np.float32)

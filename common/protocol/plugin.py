@@ -7,15 +7,18 @@ same things; the driver then answers from its journal.
 """
 
 from abc import abstractmethod
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+import numpy as np
 
 from common.console import say
 from common.imaging.separable import Floats
-from common.protocol.encoding import Summand
+from common.protocol.privacy import Steps
 from common.protocol.questions import A, CollectQuestion, Needs, Question, SumQuestion
+from common.protocol.readiness import Readiness
 from common.settings import Frozen, Settings
 
 if TYPE_CHECKING:
@@ -32,11 +35,12 @@ class Ask:
 
 @dataclass(frozen=True)
 class Total:
-    """A sum over the sites that released their term; `value` is None if none did."""
+    """A sum over the sites that released their term. If there is none, `patients` is empty."""
 
-    value: Summand | None
     patients: Mapping[str, int]
-    withheld: Mapping[str, str]  # the reason, by site
+    withheld: Mapping[str, str]  # the reason, by site; one that a quorum went on without is here too
+    statistics: Floats = field(default_factory=lambda: np.zeros(0))
+    update: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class Answers(Generic[A]):
 
 T = TypeVar("T")
 Conversation = Generator[list[Ask], list[Any], T]
+Curves = Mapping[str, Sequence[float | None]]  # a value for each round so far, by name
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,9 @@ class Run:
     key: str
     study_folder: Path  # where the study's relative paths start
     folder: Path  # the run's output
-    synthetic: bool = False
+    is_synthetic: Callable[[], bool]  # whether any site that has taken part is
+    min_patients: Callable[[str], int]  # the setting of a site that has replied
+    show_progress: Callable[[int, Curves], None]  # takes the number of rounds done
     notes: list[str] = field(default_factory=list)  # what the reader of the results should know
 
     def sum(self, question: SumQuestion, sites: Sequence[str], attachment: Floats | None = None) -> Conversation[Total]:
@@ -83,6 +90,13 @@ class Run:
 class Plugin(Settings):
     """A task's table in the study file, with the coordinator's half as `run`."""
 
+    # What it does and which data it uses, in words for an ethics board.
+    purpose: ClassVar[str]
+    # Whether it copes with sites that miss a question. If not, a study's quorum does not apply to it.
+    takes_quorum: ClassVar[bool] = False
+    # The settings that `[privacy]` fixes; None if DP-SGD cannot protect it.
+    private_settings: ClassVar[Mapping[str, object] | None] = None
+
     kind: str
 
     @property
@@ -100,8 +114,17 @@ class Plugin(Settings):
     @abstractmethod
     def run(self, run: Run) -> Conversation[Frozen]: ...
 
+    def readiness(self, run: Run) -> Conversation[Readiness]:
+        """Asked before each start. Its answers are not journalled, and any site may miss its questions."""
+        yield from ()
+        return Readiness()
 
-def together(*conversations: Conversation[Any]) -> Conversation[list[Any]]:
+    def private_round(self, patients: int) -> tuple[Steps, int]:
+        """Under `[privacy]`: a round's steps at a site with this many training patients, and the number of rounds."""
+        raise NotImplementedError
+
+
+def together(*conversations: Generator[list[T], list[Any], Any]) -> Generator[list[T], list[Any], list[Any]]:
     """Hold several conversations at once, a round for all; returns their results in order."""
     results: list[Any] = [None] * len(conversations)
     inboxes: dict[int, Any] = dict.fromkeys(range(len(conversations)))

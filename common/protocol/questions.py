@@ -1,18 +1,20 @@
 """The bases of questions and answers. A question's `answer` method is its site half."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, get_args
 
 import numpy as np
 
 from common.clinical.patient import Label, LabelSource, Patient, Split
+from common.console import progress_bar
 from common.imaging.box import Box
 from common.imaging.grid import Grid
 from common.imaging.separable import Floats
 from common.protocol.encoding import Summand
-from common.settings import Frozen
+from common.protocol.privacy import Privacy, Steps
+from common.settings import Count, Frozen
 from common.storage import digest
 
 if TYPE_CHECKING:
@@ -46,6 +48,13 @@ class Case:
     scan: Scan | None = None
 
 
+T = TypeVar("T")
+
+
+class Withdrawn(Exception):
+    """The coordinator no longer wants the answer that the site is working on."""
+
+
 @dataclass(frozen=True)
 class Visit:
     """All that a site hands to a question."""
@@ -59,6 +68,10 @@ class Visit:
     hardware: Callable[[], "Hardware"]
     # For a question that trains: what its last answer left here. What it leaves is stored with its reply.
     memory: dict[str, Any]
+    is_withdrawn: Callable[[], bool]
+    privacy: Privacy | None
+    # For a question that trains under `privacy`: the steps to take, which the site charges to its ledger.
+    private_steps: Steps | None = None
 
     @property
     def labels(self) -> np.ndarray[Any, np.dtype[np.bool_]]:
@@ -67,6 +80,15 @@ class Visit:
     def random(self, *purpose: object) -> np.random.Generator:
         """A generator fixed by the study's seed, the site, the plug-in and `purpose`."""
         return np.random.default_rng(int(digest(self.seed, self.site, self.plugin.key, *purpose), 16))
+
+    def each(self, what: str, items: Sequence[T]) -> Iterator[T]:
+        """Go through slow work with a progress bar, and give it up if it is withdrawn."""
+        with progress_bar(f"{self.site}: {self.plugin.key} {what}", len(items)) as advance:
+            for item in items:
+                if self.is_withdrawn():
+                    raise Withdrawn
+                yield item
+                advance()
 
 
 class Answer(Frozen):
@@ -80,10 +102,23 @@ class Answer(Frozen):
 class Question(Frozen):
     """Asks about a site's usable patients in `splits`; with no splits, about the site itself."""
 
+    # What leaves, in words for an ethics board.
+    sends: ClassVar[str]
     # Whether the answer describes positives and negatives apart, so that each must be a large enough group.
     by_class: ClassVar[bool] = False
+    # Whether the coordinator keeps the answer for resuming. What is asked every round is in checkpoints instead.
+    journalled: ClassVar[bool] = True
 
     splits: tuple[Split, ...] = ()
+
+    @classmethod
+    def possible_splits(cls) -> set[Split]:
+        """Those that its type lets it be asked about."""
+
+        def words(annotation: Any) -> set[Split]:
+            return {annotation} if annotation in get_args(Split) else set().union(*map(words, get_args(annotation)))
+
+        return words(cls.model_fields["splits"].annotation)
 
 
 A = TypeVar("A", bound=Answer)
@@ -101,9 +136,18 @@ class CollectQuestion(Question, Generic[A]):
 class SumQuestion(Question):
     """Adds a vector over sites."""
 
-    # Whether answering moves the site's memory on. The site then stores its reply, and the plug-in's
-    # checkpoints take the place of the coordinator's journal.
-    trains: ClassVar[bool] = False
+    @property
+    @abstractmethod
+    def lengths(self) -> tuple[int, int]:
+        """Of a term's statistics and of its update. The coordinator rejects a term of any other shape."""
 
     @abstractmethod
     def answer(self, visit: Visit) -> Summand: ...
+
+
+class TrainQuestion(SumQuestion):
+    """A round of training. It moves the site's memory on, so the site stores its reply and repeats it if asked."""
+
+    journalled = False
+
+    round: Count

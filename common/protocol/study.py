@@ -1,22 +1,34 @@
 """The study file."""
 
 from collections import Counter
+from collections.abc import Collection
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, StrictInt, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, StrictInt, ValidationInfo, model_validator
 
+from common.clinical.patient import Split
 from common.protocol.encoding import MAX_SITES
+from common.protocol.masking import MIN_ROSTER
 from common.protocol.plugin import Plugin
+from common.protocol.privacy import Privacy
+from common.protocol.questions import Question, TrainQuestion
 from common.protocol.registry import TASKS, task_type
-from common.settings import Name, Settings
+from common.settings import Count, Name, Settings
+from common.storage import digest
 
 
-def _task(table: Any) -> Any:
-    if isinstance(table, Plugin):
-        return table
+def _task(table: Any, info: ValidationInfo) -> Plugin:
     if not isinstance(table, dict) or "kind" not in table:
         raise ValueError(f"needs a kind: one of {', '.join(TASKS)}")
-    return task_type(str(table["kind"])).model_validate(table)
+    plugin = task_type(str(table["kind"]))
+    if not info.data.get("privacy"):
+        return plugin.model_validate(table)
+    if plugin.private_settings is None:
+        raise ValueError(f"DP-SGD cannot protect {table['kind']}; take it out of the study, or take [privacy] out")
+    task = plugin.model_validate({**plugin.private_settings, **table})
+    if others := [key for key, value in plugin.private_settings.items() if getattr(task, key) != value]:
+        raise ValueError(f"[privacy] fixes {' and '.join(others)}; leave {'them' if others[1:] else 'it'} out")
+    return task
 
 
 class Study(Settings):
@@ -24,6 +36,9 @@ class Study(Settings):
     seed: Annotated[StrictInt, Field(ge=0, lt=2**63)] = 1
     train_sites: tuple[Name, ...]
     held_out_sites: tuple[Name, ...] = ()
+    quorum: Count | None = None
+    deadline_seconds: Annotated[float, Field(gt=0)] | None = None
+    privacy: Privacy | None = None
     task: tuple[Annotated[SerializeAsAny[Plugin], BeforeValidator(_task)], ...]
 
     @model_validator(mode="after")
@@ -37,6 +52,42 @@ class Study(Settings):
             if count > 1:
                 raise ValueError(f"the {what} {name!r} is listed {count} times; list it once")
         return self
+
+    @model_validator(mode="after")
+    def _possible_quorum(self) -> Self:
+        if self.quorum and self.quorum > len(self.train_sites):
+            raise ValueError(f"quorum is {self.quorum}, but there are only {len(self.train_sites)} training sites")
+        if self.quorum and self.masks_updates and self.quorum < MIN_ROSTER:
+            raise ValueError(
+                f"updates are masked, and a mask hides a site only among {MIN_ROSTER} or more; "
+                f"raise quorum to {MIN_ROSTER} or leave it out"
+            )
+        return self
+
+    def splits_at(self, site: str) -> set[Split]:
+        return {"held_out"} if site in self.held_out_sites else {"train", "validation", "test"}
+
+    def masks(self, splits: Collection[Split]) -> bool:
+        """Whether a sum over these patients is masked. The study alone decides, so no site is talked out of it."""
+        return sum(not self.splits_at(site).isdisjoint(splits) for site in self.sites) >= MIN_ROSTER
+
+    @property
+    def masks_updates(self) -> bool:
+        return self.masks(["train"])
+
+    def self_masks(self, plugin: str, question: Question) -> bool:
+        """Whether a masked sum may be redone without a slow site, and so needs a second mask."""
+        redone = isinstance(question, TrainQuestion) and self.quorum is not None and self.plugins[plugin].takes_quorum
+        return redone and self.masks(question.splits)
+
+    def trains_at(self, site: str) -> bool:
+        questions = (question for plugin in self.plugins.values() for question in plugin.questions())
+        return site in self.train_sites and any(issubclass(question, TrainQuestion) for question in questions)
+
+    @property
+    def fingerprint(self) -> str:
+        """Of every setting, defaults included. An approval is for one fingerprint."""
+        return digest(self.model_dump_json())
 
     @property
     def sites(self) -> tuple[str, ...]:

@@ -8,6 +8,9 @@ from common.tasks.organ_task import OrganTask
 
 
 class Epe(OrganTask):
+    purpose = (
+        "Trains and tests a network that tells from MRI whether a cancer has grown through the prostate's capsule."
+    )
     label = "epe"
     organ = "prostate"
 

@@ -1,10 +1,12 @@
 """The settings of any task that trains a network in rounds."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from common.protocol.plugin import Plugin
+from common.protocol.privacy import Steps
 from common.settings import Count
 
 Positive = Annotated[float, Field(gt=0)]
@@ -13,6 +15,8 @@ Stages = tuple[Annotated[float, Field(ge=0.1)], ...]
 
 
 class NetworkTask(Plugin):
+    takes_quorum = True
+
     start_from: str | None = None
 
     rounds: Count = 30
@@ -21,9 +25,13 @@ class NetworkTask(Plugin):
     stratified_batches: bool = True
     learning_rate: Positive = 1e-4
     weight_decay: Annotated[float, Field(ge=0)] = 1e-3
-    plateau_epochs: Count = 5
+    plateau_epochs: Count | None = 5
     balance_stages: Stages = ()
 
     strategy: Literal["fedavg", "fedprox", "fedadam"] = "fedavg"
     proximal_mu: Positive = 0.01
     server_learning_rate: Positive = 1e-3
+
+    def private_round(self, patients: int) -> tuple[Steps, int]:
+        count = self.local_epochs * math.ceil(patients / self.batch_size)
+        return Steps(count=count, sample_rate=min(self.batch_size / patients, 1)), self.rounds

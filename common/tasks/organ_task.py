@@ -1,6 +1,7 @@
 """The settings that the EPE and SVI tasks share. Reading them does not import torch."""
 
 from collections.abc import Sequence
+from types import MappingProxyType
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
@@ -9,6 +10,7 @@ from common.clinical.patient import Label, LabelSource
 from common.imaging.grid import PUBLISHED_SPACING_MM_ZYX, Grid, OrganName
 from common.protocol.plugin import Conversation, Run
 from common.protocol.questions import Needs, Question
+from common.protocol.readiness import Readiness
 from common.settings import Frozen
 from common.tasks.network_task import NetworkTask
 
@@ -18,6 +20,11 @@ Millimetres = Annotated[float, Field(ge=0.5, le=10)]
 class OrganTask(NetworkTask):
     label: ClassVar[Label]
     organ: ClassVar[OrganName]
+    scoring_batch: ClassVar[int] = 4
+    # Batch norm couples patients; the others make sampling or the learning rate depend on the data.
+    private_settings = MappingProxyType(
+        {"norm": "group", "stratified_batches": False, "balance_stages": (), "plateau_epochs": None}
+    )
 
     label_source: LabelSource = "best"
     spacing_mm_zyx: tuple[Millimetres, Millimetres, Millimetres] = PUBLISHED_SPACING_MM_ZYX
@@ -39,6 +46,11 @@ class OrganTask(NetworkTask):
         from common.tasks.organ_questions import QUESTIONS
 
         return QUESTIONS
+
+    def readiness(self, run: Run) -> Conversation[Readiness]:
+        from common.tasks.organ_readiness import assess
+
+        return assess(self, run)
 
     def run(self, run: Run) -> Conversation[Frozen]:
         from common.tasks.organ_study import train_and_score

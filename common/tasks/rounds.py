@@ -1,29 +1,38 @@
 """The coordinator's training loop: rounds, checkpoints and the choice of model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import numpy as np
+from pydantic import Field
 
 from common.console import progress_bar, say
 from common.errors import UserError
 from common.imaging.separable import Floats
-from common.protocol.plugin import Conversation, Run, Total, together
-from common.protocol.questions import SumQuestion
-from common.settings import Frozen
+from common.protocol.plugin import Answers, Conversation, Run, Total, together
+from common.protocol.questions import Answer, CollectQuestion, TrainQuestion
+from common.settings import Count, Frozen
 from common.storage import digest, read_arrays, write_arrays
 from common.tasks.network_task import NetworkTask
 from common.tasks.schedule import Plateau, balance_in
 from common.tasks.server_optimiser import apply_update
 
 
+class Loss(Answer):
+    patients: Count
+    total: float
+
+    def cells(self) -> list[list[int]]:
+        return [[self.patients]]
+
+
 class Round(Frozen):
     round: int
     learning_rate: float
     balance: float | None
-    sites: tuple[str, ...]
-    training_loss: float
+    sites: tuple[str, ...]  # those whose update is in it
+    training_loss: float | None  # None under DP-SGD, and for a round that was lost
     validation_loss: float | None = None
+    validation_sites: tuple[str, ...] = ()
 
 
 class Position(Frozen):
@@ -32,26 +41,25 @@ class Position(Frozen):
     origin: str  # a digest of what training started from
     plateau: Plateau
     history: tuple[Round, ...] = ()
-
-
-@dataclass(frozen=True)
-class Trained:
-    weights: Floats
-    round: int
-    history: Sequence[Round]
-    validation: Total
+    best_round: int = 0
+    best_losses: Mapping[str, Loss] = Field(default_factory=dict)
+    training_patients: Mapping[str, int] = Field(default_factory=dict)
+    validation_patients: Mapping[str, int] = Field(default_factory=dict)
+    withheld: Mapping[str, str] = Field(default_factory=dict)  # why a site gave no update in the last round
+    unvalidated: Mapping[str, str] = Field(default_factory=dict)  # and why no validation loss
+    finished: bool = False
 
 
 def train_rounds(
-    task: NetworkTask, run: Run, weights: Floats, train: SumQuestion, validate: SumQuestion, sites: Sequence[str]
-) -> Conversation[Trained]:
-    """Train from `weights`, or from the checkpoint, and return the round with the least validation loss.
+    task: NetworkTask, run: Run, weights: Floats, train: TrainQuestion, validate: CollectQuestion[Loss]
+) -> Conversation[tuple[Floats, Position]]:
+    """Train from `weights`, or from the checkpoint, and return the model with the least validation loss.
 
     `train` is asked each round with its `round` and `learning_rate` filled in. It sums the parameters'
     update, and the loss followed by the running statistics, which are averaged and never optimised.
     """
     position = Position(origin=digest(weights, train), plateau=Plateau(learning_rate=task.learning_rate))
-    best: Floats = np.zeros(0, np.float32)  # the best of the rounds before the last
+    best: Floats = np.zeros(0, np.float32)
     optimiser: dict[str, Floats] = {}
     if run.checkpoint.exists():
         optimiser, note = read_arrays(run.checkpoint)
@@ -60,59 +68,90 @@ def train_rounds(
         position, weights, best = Position.model_validate(note), optimiser.pop("weights"), optimiser.pop("best")
         say(f"{task.key}: resuming after round {len(position.history)}")
 
+    sites = run.study.train_sites
     with progress_bar(f"{task.key} rounds", task.rounds, len(position.history)) as advance:
-        while True:
-            history, plateau = list(position.history), position.plateau
-            number = len(history) + 1
+        _show(run, position)
+        while not position.finished:
+            number = len(position.history) + 1
             # A model is validated in the round trip that trains the next one, so it is sent only once.
-            question = train.model_copy(update={"round": number, "learning_rate": plateau.learning_rate})
-            validation, total = yield from together(
-                run.sum(validate, run.study.train_sites if history else (), weights),
+            question = train.model_copy(update={"round": number, "learning_rate": position.plateau.learning_rate})
+            losses, total = yield from together(
+                run.collect(validate, sites if number > 1 else (), weights),
                 run.sum(question, sites if number <= task.rounds else (), weights),
             )
-            if history:
-                history[-1] = history[-1].model_copy(update={"validation_loss": _mean(validation)})
-                _announce(task, history[-1])
-                if _best_round(history) == len(history):
+            if number > 1:
+                position = _validated(position, losses)
+                _announce(task, position.history[-1])
+                if position.best_round == number - 1:
                     best = weights
             if number > task.rounds:
-                return Trained(best, _best_round(history), history, validation)
-
-            if total.withheld:
-                raise UserError(f"{', '.join(total.withheld)} no longer releases its update; use a new --out.")
-            loss, *running = total.value.statistics / sum(total.patients.values())
-            rate = task.server_learning_rate if task.strategy == "fedadam" else None
-            update = total.value.update
-            parameters, optimiser = apply_update(weights[: len(update)], update, optimiser, rate)
-            weights = np.concatenate([parameters, np.array(running, np.float32)])
-
-            balance = balance_in(number, task.rounds, task.balance_stages)
-            history.append(
-                Round(
-                    round=number,
-                    learning_rate=plateau.learning_rate,
-                    balance=balance,
-                    sites=tuple(total.patients),
-                    training_loss=loss,
-                )
-            )
-            plateau = plateau.after(loss, task.local_epochs, task.plateau_epochs)
-            if balance != balance_in(min(number + 1, task.rounds), task.rounds, task.balance_stages):
-                plateau = Plateau(learning_rate=plateau.learning_rate)  # Another balance has another loss.
-            position = Position(origin=position.origin, plateau=plateau, history=tuple(history))
+                position = position.model_copy(update={"finished": True})
+            else:
+                if total.patients:
+                    weights, optimiser = _updated(task, weights, optimiser, total)
+                position = _trained(task, position, total)
+                advance()
             write_arrays(run.checkpoint, {"weights": weights, "best": best, **optimiser}, position.model_dump())
-            advance()
+            _show(run, position)
+    return best, position
 
 
-def _mean(total: Total) -> float | None:
-    return float(total.value.statistics[0]) / sum(total.patients.values()) if total.value else None
+def _updated(
+    task: NetworkTask, weights: Floats, optimiser: dict[str, Floats], total: Total
+) -> tuple[Floats, dict[str, Floats]]:
+    rate = task.server_learning_rate if task.strategy == "fedadam" else None
+    parameters, optimiser = apply_update(weights[: len(total.update)], total.update, optimiser, rate)
+    running = total.statistics[1:] / sum(total.patients.values())
+    return np.concatenate([parameters, running.astype(np.float32)]), optimiser
 
 
-def _best_round(history: Sequence[Round]) -> int:
-    validated = [(r.validation_loss, r.round) for r in history if r.validation_loss is not None]
-    return min(validated)[1] if validated else len(history)
+def _trained(task: NetworkTask, position: Position, total: Total) -> Position:
+    number, plateau = len(position.history) + 1, position.plateau
+    balance = balance_in(number, task.rounds, task.balance_stages)
+    loss = float(total.statistics[0]) / sum(total.patients.values()) if len(total.statistics) else None
+    done = Round(
+        round=number,
+        learning_rate=plateau.learning_rate,
+        balance=balance,
+        sites=tuple(total.patients),
+        training_loss=loss,
+    )
+    if loss is not None and task.plateau_epochs:
+        plateau = plateau.after(loss, task.local_epochs, task.plateau_epochs)
+    if balance != balance_in(min(number + 1, task.rounds), task.rounds, task.balance_stages):
+        plateau = Plateau(learning_rate=plateau.learning_rate)  # Another balance has another loss.
+    patients = {**position.training_patients, **total.patients}
+    history = (*position.history, done)
+    return position.model_copy(
+        update={"plateau": plateau, "history": history, "training_patients": patients, "withheld": total.withheld}
+    )
+
+
+def _validated(position: Position, answers: Answers[Loss]) -> Position:
+    """Record the last round's validation, and whether it beats the best so far."""
+    *earlier, last = position.history
+    losses, best = answers.released, position.best_losses
+    patients = {site: loss.patients for site, loss in losses.items()}
+    mean = sum(loss.total for loss in losses.values()) / sum(patients.values()) if losses else None
+    changes: dict[str, object] = {
+        "history": (*earlier, last.model_copy(update={"validation_loss": mean, "validation_sites": tuple(losses)})),
+        "validation_patients": {**position.validation_patients, **patients},
+        "unvalidated": answers.withheld,
+    }
+    # Sites differ in how hard their patients are, so a model must not win because one of them was away.
+    both = [site for site in losses if site in best]
+    if not best or sum(losses[site].total for site in both) < sum(best[site].total for site in both):
+        changes |= {"best_round": last.round, "best_losses": losses}
+    return position.model_copy(update=changes)
+
+
+def _show(run: Run, position: Position) -> None:
+    history = position.history
+    curves = {"Training": [r.training_loss for r in history], "Validation": [r.validation_loss for r in history]}
+    run.show_progress(len(history), curves)
 
 
 def _announce(task: NetworkTask, done: Round) -> None:
-    validation = "" if done.validation_loss is None else f", validation loss {done.validation_loss:.3f}"
-    say(f"{task.key}: round {done.round}/{task.rounds}, training loss {done.training_loss:.3f}{validation}")
+    losses = {"training": done.training_loss, "validation": done.validation_loss}
+    said = "".join(f", {name} loss {loss:.3f}" for name, loss in losses.items() if loss is not None)
+    say(f"{task.key}: round {done.round}/{task.rounds}{said}{'' if done.sites else ' (lost: no update)'}")

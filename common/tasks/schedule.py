@@ -33,14 +33,18 @@ def balance_in(round_number: int, rounds: int, stages: Sequence[float]) -> float
     return stages[(round_number - 1) * len(stages) // rounds] if stages else None
 
 
+def epoch_size(patients: int, positives: int, balance: float | None) -> int:
+    negatives = patients - positives
+    return max(negatives + math.ceil(negatives / balance), patients) if balance and positives else patients
+
+
 def epoch_batches(
     labels: NDArray[np.bool_], balance: float | None, batch_size: int, stratified: bool, random: np.random.Generator
 ) -> NDArray[np.int64]:
     """Patient indices as (batch, place): everyone once, and positives again until the balance is reached."""
     order, positives = np.arange(len(labels)), np.flatnonzero(labels)
-    if balance and len(positives):
-        extra = math.ceil((len(labels) - len(positives)) / balance) - len(positives)
-        order = np.concatenate([order, np.resize(random.permutation(positives), max(extra, 0))])
+    if extra := epoch_size(len(labels), len(positives), balance) - len(labels):
+        order = np.concatenate([order, np.resize(random.permutation(positives), extra)])
     order = random.permutation(order)
     # A short last batch would upset batch norm, so it is filled with patients drawn again.
     order = np.resize(order, math.ceil(len(order) / batch_size) * batch_size)

@@ -44,18 +44,24 @@ class Trainer:
 
     def step(self, organs: Sequence[Organ], labels: torch.Tensor) -> torch.Tensor:
         """Learn from one batch; returns its mean loss, left on the device."""
-        with self.hardware.autocast():
-            logits = windowed_logits(self.network, organs)
-        loss = functional.binary_cross_entropy_with_logits(logits.float(), labels.to(self.hardware.device))
+        loss = self.loss(organs, labels)
         self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.optimiser)
-        for parameter, anchor in self.anchors:
-            assert parameter.grad is not None
-            parameter.grad.add_(parameter.detach() - anchor, alpha=self.proximal)
+        self.pull_back()
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.optimiser.zero_grad()
         return loss.detach()
+
+    def loss(self, organs: Sequence[Organ], labels: torch.Tensor) -> torch.Tensor:
+        with self.hardware.autocast():
+            logits = windowed_logits(self.network, organs)
+        return functional.binary_cross_entropy_with_logits(logits.float(), labels.to(self.hardware.device))
+
+    def pull_back(self) -> None:
+        for parameter, anchor in self.anchors:
+            assert parameter.grad is not None
+            parameter.grad.add_(parameter.detach() - anchor, alpha=self.proximal)
 
 
 def place(network: OrganNet, hardware: Hardware) -> OrganNet:

@@ -5,6 +5,7 @@ from common.tasks.organ_task import OrganTask
 
 
 class Svi(OrganTask):
+    purpose = "Trains and tests a network that tells from MRI whether a cancer has invaded the seminal vesicles."
     label = "svi"
     organ = "seminal_vesicle"
 

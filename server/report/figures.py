@@ -29,7 +29,7 @@ def learning_curves(task: Mapping[str, Any], title: str) -> str:
     rounds = [row["round"] for row in task["history"]]
     for name, colour in zip(("training", "validation"), COLOURS, strict=False):
         losses = [row[f"{name}_loss"] for row in task["history"]]
-        if None not in losses:
+        if any(loss is not None for loss in losses):
             axes.plot(rounds, losses, ".-", color=colour, label=name.capitalize())
     axes.axvline(task["chosen_round"], color="grey", linestyle=":", label="Chosen model")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

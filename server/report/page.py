@@ -9,6 +9,7 @@ from common.errors import UserError
 from common.stats.classification import DRAWS, METRICS
 from common.storage import read_json, write_text
 from server.report import figures, tables
+from server.report.incidents import incident_rows
 
 TITLES = {"epe": "Extraprostatic extension (EPE)", "svi": "Seminal vesicle invasion (SVI)"}
 
@@ -38,7 +39,12 @@ def write_report(folder: Path) -> Path:
         loader=jinja2.PackageLoader("server.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
     page = environment.get_template("report.html.j2").render(
-        **results, images=images, titles=TITLES, metrics=METRICS, draws=DRAWS
+        **results,
+        missed=incident_rows(results["incidents"]),
+        images=images,
+        titles=TITLES,
+        metrics=METRICS,
+        draws=DRAWS,
     )
     write_text(folder / "report.html", page)
     return (folder / "report.html").absolute()

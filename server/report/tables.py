@@ -18,7 +18,10 @@ def performance_csv(task: Mapping[str, Any]) -> str:
 
 
 def rounds_csv(task: Mapping[str, Any]) -> str:
-    rows = ({**row, "sites": " ".join(row["sites"])} for row in task["history"])
+    rows = (
+        {**row, "sites": " ".join(row["sites"]), "validation_sites": " ".join(row["validation_sites"])}
+        for row in task["history"]
+    )
     return _csv(tuple(task["history"][0]), rows)
 
 

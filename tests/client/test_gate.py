@@ -1,31 +1,40 @@
 import json
+import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from client.config import SiteConfig, read_config
+from client.config import SiteConfig
 from client.gate import Gate, Handover
-from client.site import Site
 from common.clinical.patient import Patient
 from common.protocol.encoding import OutOfRange, Summand
-from common.protocol.messages import Item, Packet, Reply, Request
+from common.protocol.messages import Item, Packet, Reply, Request, Roster
 from common.protocol.questions import Case
 from common.protocol.study import Study
-from common.tasks.organ_questions import Classes, CountClasses, Device, SumLandmarks
+from common.stats.classification import performance
+from common.tasks.counting import Classes, CountClasses, CountPatients
+from common.tasks.organ_questions import Device, Score, SumLandmarks, SumValidationLogits, ValidationLoss
+from common.tasks.rounds import Loss
+from tests.studies import open_site
 
 STUDY = Study(
     name="s", train_sites=["north"], held_out_sites=["west"], task=[{"kind": "epe", "spacing_mm_zyx": [5, 3, 3]}]
 )
 REQUEST = Request(run="0" * 32, study=STUDY, action="ask")
+ROSTER = Roster(sites=["north"], patients=1000, nonce="0" * 32)
 
 
 @pytest.fixture
 def release(tmp_path):
     gate = Gate(SiteConfig(name="north", state=tmp_path, data={"table": "unused.csv"}))
 
-    def release(question, positives, negatives, answer):
+    def release(question, positives, negatives, answer, step="answer"):
         cases = [Case(Patient(str(i)), "train", i < positives) for i in range(positives + negatives)]
-        packet = gate.release(REQUEST, [Handover(question, cases, lambda: answer)])
+        item = Item(plugin="epe", question=type(question).__name__, fields={}, step=step, roster=ROSTER)
+        packet = gate.release(REQUEST, [Handover(item, question, cases, lambda: answer)], None)
         return Reply.model_validate_json(packet.header).items[0], packet.arrays
 
     return release
@@ -44,7 +53,31 @@ def test_a_sum_must_cover_enough_patients(release):
     item, arrays = release(SumLandmarks(), 2, 2, Summand(np.ones(3)))
     assert (item.cause, arrays) == ("few_patients", {})
     item, arrays = release(SumLandmarks(), 1, 4, Summand(np.ones(3)))
-    assert (item.patients, len(arrays)) == (5, 2)
+    assert (item.kind, len(arrays)) == ("summed", 2)
+    assert release(SumLandmarks(), 1, 4, None, "count")[0].patients == 5
+
+
+@given(st.integers(0, 12), st.integers(0, 12), st.integers(1, 7), st.integers(0, 100))
+def test_no_count_in_the_clear_is_between_one_and_the_minimum(tmp_path_factory, positives, negatives, least, seed):
+    state, random = tmp_path_factory.mktemp("gate"), np.random.default_rng(seed)
+    gate = Gate(SiteConfig(name="north", state=state, data={"table": "unused.csv"}, policy={"min_patients": least}))
+    cases = [Case(Patient(str(i)), "train", i < positives) for i in range(positives + negatives)]
+    visit = SimpleNamespace(cases=cases, labels=np.array([case.label for case in cases], bool))
+    logits = random.normal(size=len(cases)).round(seed % 3)
+    answers = {
+        CountPatients(splits=("train",)): lambda: CountPatients(splits=("train",)).answer(visit),
+        CountClasses(): lambda: CountClasses().answer(visit),
+        ValidationLoss(landmarks=()): lambda: Loss(patients=len(cases), total=0.5),
+        Score(landmarks=(), threshold_logit=0): lambda: performance(logits, visit.labels, 0, least, random),
+        SumLandmarks(): None,
+        SumValidationLogits(landmarks=()): None,
+    }
+    item = Item(plugin="epe", question="any", fields={}, step="count")
+    packet = gate.release(REQUEST, [Handover(item, question, cases, work) for question, work in answers.items()], None)
+    released = [item for item in json.loads(packet.header)["items"] if item["kind"] != "withheld"]
+    counts = [int(number) for number in re.findall(r"(?<![\w.-])\d+(?![\w.])", json.dumps(released))]
+    assert all(count == 0 or count >= least for count in counts)
+    assert bool(counts) == (len(cases) >= least)
 
 
 def test_the_gate_does_not_take_the_plugins_word(release):
@@ -62,12 +95,15 @@ def test_every_reply_is_in_the_audit_log(release, tmp_path):
     release(SumLandmarks(), 6, 6, Summand(np.ones(3)))
     first, second = map(json.loads, (tmp_path / "audit.jsonl").read_text().splitlines())
     assert first["reply"]["items"][0]["fields"] == {"positives": 6, "negatives": 7}
-    assert second["arrays"]["0.statistics"]["bytes"] == 48
+    assert second["bytes"] > 48
+    assert [(i["question"], i["patients"], i["masked"]) for i in second["items"]] == [("SumLandmarks", 12, False)]
 
 
 def ask(sites, name, question, fields, errors=None):
-    site = Site(read_config(sites / f"{name}.toml"), pytest.fail if errors is None else errors.append)
-    request = REQUEST.model_copy(update={"items": (Item(plugin="epe", question=question, fields=fields),)})
+    site = open_site(sites / f"{name}.toml", pytest.fail if errors is None else errors.append)
+    request = REQUEST.model_copy(
+        update={"items": (Item(plugin="epe", question=question, fields=fields, roster=ROSTER),)}
+    )
     return site.handle(Packet(request.model_dump_json()))
 
 
@@ -97,5 +133,21 @@ def test_exception_text_stays_at_the_site(sites, monkeypatch):
     monkeypatch.setattr(SumLandmarks, "answer", fail)
     errors = []
     packet = ask(sites, "north", "SumLandmarks", {}, errors)
-    assert json.loads(packet.header) == {"synthetic": True, "items": [], "failure": "crashed"}
+    assert (json.loads(packet.header)["failure"], "north-00" in packet.header) == ("crashed", False)
     assert str(errors[0]).startswith("north-00")
+
+
+def test_a_scan_that_changes_under_a_warm_site_stops_the_run(sites):
+    site = open_site(sites / "north.toml")
+
+    def failure(action):
+        return json.loads(site.handle(Packet(REQUEST.model_copy(update={"action": action}).model_dump_json())).header)[
+            "failure"
+        ]
+
+    assert failure("open") is None
+    first, second = sorted(sites.glob("north/masks/*_prostate.nii.gz"))[:2]
+    first.touch()
+    assert failure("close") is None
+    first.write_bytes(second.read_bytes())
+    assert failure("close") == "data_changed"

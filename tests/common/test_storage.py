@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from common.errors import UserError
-from common.storage import holding, read_arrays, read_json, replacing, write_arrays, write_text
+from common.locks import holding
+from common.storage import read_arrays, read_json, replacing, write_arrays, write_text
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

@@ -1,24 +1,24 @@
 """The plug-in contract, with a plug-in that has no images and no network."""
 
+import json
+from typing import ClassVar
+
 import numpy as np
 import pytest
 
-from client.config import read_config
-from client.site import Site
-from common.protocol import registry
+from common.flower.local_grid import LocalGrid
 from common.protocol.encoding import Summand
 from common.protocol.plugin import Plugin, together
 from common.protocol.questions import Needs, SumQuestion
-from common.protocol.study import Study
 from common.settings import Frozen
-from server.driver import Driver
-from server.run_store import RunStore
-from tests.studies import SMALL
+from server.simulation import simulate
+from tests.studies import SMALL, write_study
 
 
 class SumPowers(SumQuestion):
     centre: float
     power: int
+    lengths: ClassVar = (1, 0)
 
     def answer(self, visit):
         return Summand(((visit.labels - self.centre) ** self.power).sum(keepdims=True))
@@ -39,7 +39,7 @@ class CentralMoments(Plugin):
         def mean(centre, power):
             question = SumPowers(splits=("train", "validation", "test"), centre=centre, power=power)
             total = yield from run.sum(question, run.study.sites)
-            return total.value.statistics[0] / sum(total.patients.values())
+            return total.statistics[0] / sum(total.patients.values())
 
         centre = yield from mean(0, 1)
         return Moments(values=(yield from together(mean(centre, 2), mean(centre, 3))))
@@ -47,19 +47,19 @@ class CentralMoments(Plugin):
 
 @pytest.fixture
 def drive(sites, tmp_path, monkeypatch):
-    monkeypatch.setattr(registry, "task_type", lambda kind: CentralMoments)
-    monkeypatch.setattr("common.protocol.study.task_type", registry.task_type)
-    study = Study(name="toy", train_sites=list(SMALL), task=[{"kind": "one"}, {"kind": "two"}])
+    monkeypatch.setattr("common.protocol.study.task_type", lambda kind: CentralMoments)
+    study = write_study(sites, kinds=[], train=SMALL, held_out=[], extra='task = [{kind = "one"}, {kind = "two"}]')
+    pull = LocalGrid.pull_messages
 
     def drive(folder, order=list):
-        handlers = {name: Site(read_config(sites / f"{name}.toml"), pytest.fail) for name in SMALL}
-        rounds = []
+        trips = []
 
-        def exchange(packets):
-            rounds.extend([len(packets)] if packets else [])
-            return ((name, handlers[name].handle(packets[name])) for name in order(packets))
+        def pull_in_order(grid, message_ids):
+            trips.extend(message_ids[:1])
+            return pull(grid, order(message_ids))
 
-        return Driver(study, sites, RunStore(tmp_path / folder, "0" * 32), exchange).run(), len(rounds)
+        monkeypatch.setattr(LocalGrid, "pull_messages", pull_in_order)
+        return json.loads((simulate(study, sites, tmp_path / folder) / "results.json").read_text()), len(trips)
 
     return drive
 
@@ -69,7 +69,7 @@ def test_a_new_plugin_gets_pooled_answers_batching_and_replay(drive, sites):
     labels = np.concatenate([table["epe"] for table in tables])
     first, rounds = drive("run")
     assert first["tasks"]["two"]["values"] == pytest.approx([labels.var(), np.mean((labels - labels.mean()) ** 3)])
-    assert rounds == 4  # open, both plug-ins' means, all four moments, close
+    assert rounds == 5  # open, the rosters, both plug-ins' means, all four moments, close
     assert drive("run") == (first, 2)
 
 

@@ -13,8 +13,9 @@ from common.imaging import preprocessing as steps
 from common.imaging.grid import Grid
 from common.imaging.nyul import on_standard_scale
 from common.imaging.reading import read_volume
+from common.locks import holding
 from common.models.organ_net import OrganNet
-from common.storage import holding, read_arrays
+from common.storage import read_arrays
 from tests.studies import edit_table, model_bytes, patients, replace_in, results, run
 
 

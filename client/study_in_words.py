@@ -1,0 +1,104 @@
+"""A study in plain words, for the admin who approves it and for an ethics board."""
+
+import json
+import textwrap
+from collections.abc import Iterator, Mapping
+
+from client.config import SiteConfig
+from client.consent import Proposal
+from client.ledger import Ledger
+from common.clinical.patient import label_columns
+from common.keys import PublicKeys
+from common.protocol.plugin import Plugin
+from common.protocol.questions import SumQuestion
+from common.protocol.study import Study
+
+WIDTH = 100
+
+
+def study_in_words(config: SiteConfig, proposal: Proposal, pinned: Mapping[str, PublicKeys]) -> str:
+    study, site = proposal.study, config.name
+    sections = {
+        f"Study {study.name}, as it concerns {site}": _overview(study, site),
+        "The other sites": _peers(proposal, site, pinned),
+        **{f"Task {key}": _task(study, site, plugin) for key, plugin in study.plugins.items()},
+        "Protection": _protection(config, study),
+    }
+    return "\n\n".join(
+        "\n".join([heading, "-" * len(heading), *map(_wrapped, lines)]) for heading, lines in sections.items()
+    )
+
+
+def _wrapped(line: str) -> str:
+    return textwrap.fill(line, WIDTH, subsequent_indent="  " if line.startswith("- ") else "")
+
+
+def _overview(study: Study, site: str) -> Iterator[str]:
+    if site in study.train_sites:
+        yield (
+            f"{site} is a training site. About 60% of its usable patients train the models, 15% choose among them "
+            "and 25% test them, unless its table has a split column."
+        )
+    else:
+        yield f"{site} is held out. Its patients test the finished models and have no part in making them."
+    yield f"All computing on its patients is done at {site}. The coordinator sends questions and models, never code."
+    if study.quorum:
+        yield f"A round may go on once {study.quorum} training sites have replied."
+    yield f"An approval is for exactly these settings (fingerprint {study.fingerprint[:16]}), however often they run."
+
+
+def _peers(proposal: Proposal, site: str, pinned: Mapping[str, PublicKeys]) -> Iterator[str]:
+    for peer in (peer for peer in proposal.study.sites if peer != site):
+        role = "trains" if peer in proposal.study.train_sites else "is held out"
+        keys, before = proposal.peers.get(peer) or pinned.get(peer), pinned.get(peer)
+        yield f"- {peer} {role}. " + (f"Key {keys.fingerprint}" if keys else "Its key is pinned when it is first seen.")
+        if before and before != keys:
+            yield f"  THIS KEY HAS CHANGED. It was {before.fingerprint}. Ask {peer}'s admin before you approve."
+    yield "Each site's admin sees its own key when its client starts. Compare them by another way than the coordinator."
+
+
+def _task(study: Study, site: str, plugin: Plugin) -> Iterator[str]:
+    needs = plugin.needs()
+    used = ["the patient ID, to find files and to split patients"]
+    if needs.label:
+        used.append(f"the column {' or '.join(label_columns(needs.label, needs.label_source))}")
+    if needs.grid:
+        used.append(f"the T2 scan and the {needs.grid.organ.replace('_', ' ')} mask")
+    yield plugin.purpose
+    yield f"It uses {'; '.join(used)}."
+    yield f"What may leave {site}:"
+    for question in plugin.questions():
+        if not (splits := question.possible_splits()) or splits & study.splits_at(site):
+            masked = issubclass(question, SumQuestion) and study.masks(splits)
+            yield f"- {question.sends} ({'masked' if masked else 'in the clear'})."
+    settings = plugin.model_dump(mode="json", exclude={"kind"}, exclude_none=True)
+    yield "Settings: " + ", ".join(
+        f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in settings.items()
+    )
+
+
+def _protection(config: SiteConfig, study: Study) -> Iterator[str]:
+    policy, trains = config.policy, study.trains_at(config.name)
+    yield "- No identifier, date, path, free text, image or single patient's result leaves."
+    yield (
+        f"- A number leaves only if each group that it describes has at least {policy.min_patients} patients, or "
+        "none. A sum also says how many patients it covers. Every reply is in the audit log before it is sent."
+    )
+    if trains and study.masks_updates:
+        yield "- Masked means that the coordinator can read only the total over three or more sites."
+    elif trains:
+        yield (
+            f"- With fewer than three training sites nothing can be masked: THE COORDINATOR READS {config.name}'s "
+            "OWN MODEL UPDATE, which can reveal things about its training patients."
+        )
+    if trains and (privacy := study.privacy):
+        spent = Ledger(config.state, policy).spent("", policy.delta).total
+        budget = "no budget is set" if policy.max_epsilon is None else f"the budget is {policy.max_epsilon:g}"
+        yield (
+            f"- Training has patient-level differential privacy: each run spends epsilon {privacy.epsilon:g} at "
+            f"delta {privacy.delta:g}. So far {config.name} has spent {spent:.2f}, and {budget}. It does not cover "
+            "patient counts, validation losses or test results."
+        )
+    elif trains:
+        yield "- There is no differential privacy. A trained model can reveal things about its training patients."
+    yield "- Withdrawing stops further replies. It does not take back what has left, or the models made from it."

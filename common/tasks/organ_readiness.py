@@ -1,0 +1,129 @@
+"""Before an EPE or SVI study runs: who has which patients, what will be withheld, and how long it will take."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import get_args
+
+from common.clinical.patient import Split
+from common.errors import UserError
+from common.protocol.masking import MIN_ROSTER
+from common.protocol.plugin import Answers, Conversation, Run, together
+from common.protocol.readiness import Readiness
+from common.protocol.study import Study
+from common.tasks.counting import Classes, CountClasses, CountPatients, Patients
+from common.tasks.organ_questions import DescribeDevice, Pace, TimeStep
+from common.tasks.organ_study import starting_model
+from common.tasks.organ_task import OrganTask
+from common.tasks.schedule import balance_in, epoch_size
+
+SPLITS: tuple[Split, ...] = get_args(Split)
+Counts = Mapping[Split, Answers[Patients]]
+ByClass = Mapping[Split, Answers[Classes]]
+
+
+def assess(task: OrganTask, run: Run) -> Conversation[Readiness]:
+    study = run.study
+    sites = {split: [site for site in study.sites if split in study.splits_at(site)] for split in SPLITS}
+    devices, paces, *answers = yield from together(
+        run.collect(DescribeDevice(), study.sites),
+        run.collect(TimeStep(), study.train_sites),
+        *(
+            run.collect(count(splits=(split,)), sites[split])
+            for count in (CountPatients, CountClasses)
+            for split in SPLITS
+        ),
+    )
+    counts, classes = (
+        dict(zip(SPLITS, part, strict=True)) for part in (answers[: len(SPLITS)], answers[len(SPLITS) :])
+    )
+    present = [site for site in study.sites if site in devices.released]
+    seconds = {site: _round_seconds(task, site, pace, counts, classes) for site, pace in paces.released.items()}
+    rows = {
+        site: {
+            **{split.replace("_", " "): _cell(site, counts[split], classes[split]) for split in SPLITS},
+            "device": str(devices.released[site]),
+        }
+        for site in present
+    }
+    problems = list(_problems(task, run, present, counts["train"], classes["train"]))
+    return Readiness(problems, list(_notes(task, run, present, counts, classes)), rows, task.rounds, seconds)
+
+
+def _cell(site: str, counts: Answers[Patients], classes: Answers[Classes]) -> str:
+    if site in classes.released:
+        return f"{counts.released[site].patients} ({classes.released[site].positives} positive)"
+    if site in counts.released:
+        return str(counts.released[site].patients)
+    return "" if site not in counts.withheld else "0" if counts.withheld[site].startswith("undefined") else "withheld"
+
+
+def _round_seconds(task: OrganTask, site: str, pace: Pace, counts: Counts, classes: ByClass) -> float:
+    patients, validation = counts["train"].released[site].patients, counts["validation"].released.get(site)
+    # Where the classes are withheld, positives are few, which is when oversampling adds most.
+    positives = classes["train"].released[site].positives if site in classes["train"].released else 1
+    balances = [balance_in(number, task.rounds, task.balance_stages) for number in range(1, task.rounds + 1)]
+    steps = sum(math.ceil(epoch_size(patients, positives, balance) / task.batch_size) for balance in balances)
+    scoring = validation.patients * pace.scoring_seconds if validation else 0
+    return steps / task.rounds * task.local_epochs * pace.step_seconds + scoring
+
+
+def _problems(
+    task: OrganTask, run: Run, present: list[str], counts: Answers[Patients], classes: Answers[Classes]
+) -> Iterator[str]:
+    study = run.study
+    try:
+        starting_model(task, run)
+    except UserError as error:
+        yield str(error)
+    few = {site: reason for site, reason in counts.withheld.items() if site in present}
+    could_train = [site for site in study.train_sites if site not in few]
+    reasons = "; ".join(f"{site}: {reason}" for site, reason in few.items())
+    kinds = {classes.released[site].only_class if site in classes.released else None for site in could_train}
+    if not could_train:
+        yield f"No site has enough training patients for {task.key} ({reasons}). Add patients or sites."
+    elif study.masks_updates and len(could_train) < MIN_ROSTER:
+        yield (
+            f"Fewer than {MIN_ROSTER} sites have enough training patients ({reasons}), so updates cannot be masked. "
+            f"Add sites, or take {', '.join(few)} out of train_sites and have the others approve an unmasked study."
+        )
+    elif len(kinds) == 1 and (kind := kinds.pop()):
+        yield (
+            f"Every training patient at {', '.join(could_train)} is {kind} for {task.label}, so there is nothing "
+            "to learn. Check the label column, or add a site that has both classes."
+        )
+
+
+def _notes(task: OrganTask, run: Run, present: list[str], counts: Counts, classes: ByClass) -> Iterator[str]:
+    study = run.study
+    for site in present:
+        if reason := counts["train"].withheld.get(site):
+            yield f"{site} will not train ({reason})."
+        if reason := counts["validation"].withheld.get(site):
+            yield f"{site} will give no validation loss ({reason})."
+        if task.threshold == "validation" and (reason := classes["validation"].withheld.get(site)):
+            yield f"{site} will have no part in the threshold ({reason})."
+        yield from _scoring_notes(site, classes[_scored_split(study, site)], run.min_patients(site))
+    if not counts["validation"].released:
+        yield "With no validation loss, the model will be that of the last round."
+    if (
+        task.threshold == "validation"
+        and study.masks(["validation"])
+        and len(classes["validation"].released) < MIN_ROSTER
+    ):
+        yield f"Fewer than {MIN_ROSTER} sites can add to the threshold, so it will stay at 0.5."
+    for group, sites in (("test", study.train_sites), ("held-out", study.held_out_sites)):
+        if len(sites) > 1:
+            yield f"Results pooled over the {group} sites will be withheld; each site's own are given."
+
+
+def _scored_split(study: Study, site: str) -> Split:
+    return "test" if site in study.train_sites else "held_out"
+
+
+def _scoring_notes(site: str, classes: Answers[Classes], min_patients: int) -> Iterator[str]:
+    if site in classes.withheld:
+        yield f"{site} will give no results ({classes.withheld[site]})."
+    elif kind := classes.released[site].only_class:
+        yield f"{site}'s AUC will be undefined: every patient that it scores is {kind}."
+    elif min_patients > 1:
+        yield f"{site}'s ROC curve will be coarsened to steps of {min_patients} or more patients."

@@ -1,0 +1,154 @@
+"""The coordinator's half of `collect` and `sum`, as generators of errands. Journal, quorum and masks are here."""
+
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from common.protocol.encoding import decode
+from common.protocol.masking import MIN_ROSTER, apply_masks
+from common.protocol.messages import Item
+from common.protocol.plugin import Answers, Ask, Total
+from common.protocol.questions import CollectQuestion, TrainQuestion
+from common.protocol.study import Study
+from common.storage import digest
+from server.errands import Adding, CanSpare, Collecting, Counting, Errand, Unmasking
+from server.run_store import Journal
+from server.troubles import as_reason
+
+T = TypeVar("T")
+Errands = Generator[list[Errand], list[Any], T]
+
+UNMASKABLE = f"withheld: a masked sum needs {MIN_ROSTER} sites with enough patients"
+UNOPENED = "missed: a site dropped out between its reply and the unmasking"
+
+
+def quorum_rule(study: Study, sites: Collection[str], applies: bool = True) -> CanSpare:
+    """Whether a question that was put to `sites` has enough answers without some of them."""
+    training = set(sites).intersection(study.train_sites)
+    if study.quorum is None or not applies:
+        return lambda missing: set(sites).isdisjoint(missing)
+    spare = max(len(training) - study.quorum, 0)
+    return lambda missing: len(training.intersection(missing)) <= spare
+
+
+@dataclass(frozen=True)
+class Primitives:
+    study: Study
+    journal: Journal
+    absent: Callable[[], Collection[str]]
+
+    def handle(self, ask: Ask, attachment: str | None) -> Errands[Total | Answers[Any]]:
+        question = ask.question
+        fields = question.model_dump(mode="json")
+        item = Item(plugin=ask.plugin, question=type(question).__name__, fields=fields, attachment=attachment)
+        return self._collect(ask, item) if isinstance(question, CollectQuestion) else self._sum(ask, item)
+
+    def _rule(self, ask: Ask, sites: Collection[str]) -> CanSpare:
+        return quorum_rule(self.study, sites, self.study.plugins[ask.plugin].takes_quorum)
+
+    def _gather(self, errand: Errand, key: str | None, ask_again: bool = True) -> Errands[None]:
+        """Fill `errand` from the journal's entry `key`, and then from the sites that the entry lacks."""
+        everyone, saved = errand.sites, self.journal.recall(key) if key else None
+        if saved:
+            errand.released, errand.withheld = saved["released"], saved["withheld"]
+            errand.missed = {} if ask_again else saved["missed"]
+        errand.sites = [s for s in everyone if s not in errand.released | errand.withheld | errand.missed]
+        if errand.sites:
+            yield [errand]
+        # In the study's order, whatever the order of arrival.
+        kept = {name: _in_order(getattr(errand, name), everyone) for name in ("released", "withheld", "missed")}
+        if key and errand.sites and kept != saved:
+            self.journal.record(key, kept)
+        errand.released, errand.withheld = kept["released"], kept["withheld"]
+
+    def _collect(self, ask: Ask, item: Item) -> Errands[Answers[Any]]:
+        assert isinstance(ask.question, CollectQuestion)
+        errand = Collecting(ask, item, ask.sites, self._rule(ask, ask.sites))
+        yield from self._gather(errand, digest(item.subject, *ask.sites) if ask.question.journalled else None)
+        answers = {site: ask.question.answer_type.model_validate(fields) for site, fields in errand.released.items()}
+        return Answers(answers, _reasons(ask.sites, errand))
+
+    def _sum(self, ask: Ask, item: Item) -> Errands[Total]:
+        if not ask.sites:
+            return Total({}, {})
+        key = digest(item.subject, *ask.sites) if ask.question.journalled else None
+        if key and (saved := self.journal.recall(key)):
+            return Total(saved["patients"], saved["withheld"], np.array(saved["statistics"]))
+
+        # A statistic keeps the roster of its first count. Training takes in a site that turns up later.
+        trains = isinstance(ask.question, TrainQuestion)
+        to_count = item.model_copy(update={"step": "count", "attachment": None})
+        count = Counting(ask, to_count, ask.sites, self._rule(ask, ask.sites))
+        yield from self._gather(count, digest(ask.plugin, item.question, ask.question.splits, *ask.sites), trains)
+
+        if not self.study.masks(ask.question.splits):
+            total = yield from self._add_in_the_clear(ask, item, count)
+        elif len(count.released) < MIN_ROSTER:
+            total = Total({}, _reasons(ask.sites, count, otherwise=UNMASKABLE))
+        elif self.study.self_masks(ask.plugin, ask.question):
+            total = yield from self._add_with_quorum(ask, item, count)
+        else:
+            adding = Adding(ask, item, count.released, quorum_rule(self.study, count.released, applies=False))
+            yield [adding]
+            total = Total(count.released, _reasons(ask.sites, count), *decode(adding.total))
+        if key:
+            saved = {"patients": total.patients, "withheld": total.withheld, "statistics": total.statistics.tolist()}
+            self.journal.record(key, saved)
+        return total
+
+    def _add_in_the_clear(self, ask: Ask, item: Item, count: Counting) -> Errands[Total]:
+        if not count.released:
+            return Total({}, _reasons(ask.sites, count))
+        adding = Adding(ask, item, count.released, self._rule(ask, count.released))
+        yield [adding]
+        patients = {site: number for site, number in count.released.items() if site in adding.released}
+        share = sum(patients.values()) / sum(count.released.values())
+        return Total(patients, _reasons(ask.sites, count, adding), *decode(adding.total, share))
+
+    def _add_with_quorum(self, ask: Ask, item: Item, count: Counting) -> Errands[Total]:
+        """Masks cancel only over a whole roster, so a round that a site misses is redone without it.
+
+        The other sites send their stored update again under new masks. A late reply would complete the first
+        total, but that stays under self-masks, whose seeds are never asked for.
+        """
+        needed = min(self.study.quorum or 0, len(count.released))
+
+        def available(missing: Collection[str]) -> dict[str, int]:
+            gone = {*missing, *self.absent()}
+            return {site: number for site, number in count.released.items() if site not in gone}
+
+        attempts: list[Adding] = []
+        while not attempts or attempts[-1].missed:
+            patients = available(attempts[-1].missed if attempts else ())
+            patients = patients if len(patients) >= needed else count.released
+            attempts.append(
+                Adding(ask, item, patients, lambda missing: not missing or len(available(missing)) >= needed)
+            )
+            yield [attempts[-1]]
+        adding = attempts[-1]
+        changes = {"step": "unmask", "receipts": adding.released}
+        unmasking = Unmasking(ask, adding.item.model_copy(update=changes), adding.sites, lambda missing: True)
+        yield [unmasking]
+        seeds = [bytes.fromhex(seed) for seed in unmasking.released.values() if seed]
+        if len(seeds) < len(patients):
+            # Some seeds are out, so no other roster may open this round.
+            return Total({}, _reasons(ask.sites, count, *attempts, unmasking, otherwise=UNOPENED))
+        apply_masks(adding.total, [(seed, -1) for seed in seeds])
+        left_out = [site for site in ask.sites if site not in patients]
+        return Total(
+            patients, _reasons(left_out, count, *attempts, otherwise=as_reason("offline")), *decode(adding.total)
+        )
+
+
+def _in_order(by_site: Mapping[str, T], sites: Sequence[str]) -> dict[str, T]:
+    return {site: by_site[site] for site in sites if site in by_site}
+
+
+def _reasons(sites: Sequence[str], *errands: Errand, otherwise: str | None = None) -> dict[str, str]:
+    """Why each of `sites` that withheld or missed one of the errands did so."""
+    reasons = dict.fromkeys(sites, otherwise) if otherwise else {}
+    for errand in errands:
+        reasons |= errand.withheld | {site: as_reason(trouble) for site, trouble in errand.missed.items()}
+    return _in_order(reasons, sites)
