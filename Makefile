@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench accuracy install-check lock
+.PHONY: demo test bench bench-rounds accuracy faults install-check bundle docs lock
 
 demo: .venv/installed
 	@$(BIN)/server simulate --demo
@@ -17,12 +17,34 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.training_step
 	$(BIN)/python -m benchmarks.preprocessing
 
+bench-rounds: .venv/installed .venv-flare/installed
+	$(BIN)/python -m benchmarks.rounds
+
+faults: .venv/installed
+	$(BIN)/python -m benchmarks.faults
+	$(BIN)/python -m benchmarks.soak
+
 accuracy: .venv/installed
 	$(BIN)/python -m benchmarks.demo_accuracy
 	$(BIN)/python -m benchmarks.real_vesicles
+	$(BIN)/python -m benchmarks.privacy_cost
 
 install-check: .venv/installed
 	$(BIN)/python -m benchmarks.installed_demo
+
+# For a host with no internet.
+bundle: .venv/installed
+	rm -rf dist/wheels
+	$(BIN)/pip wheel --quiet --wheel-dir dist/wheels --constraint requirements.lock .
+	tar -C dist -cf dist/prostafed-wheels.tar wheels
+
+docs: .venv/installed
+	$(BIN)/python -m docs.reply_table
+
+.venv-flare/installed:
+	$(PYTHON) -m venv .venv-flare
+	.venv-flare/bin/pip install --quiet nvflare==2.9.0
+	touch $@
 
 .venv/installed: requirements.lock pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ProstaFed needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -2,7 +2,7 @@
 
 import csv
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -20,6 +20,7 @@ COLUMNS = (
     *("number", "time", "event", "study", "run", "action", "task", "question", "round", "kind"),
     *("patients", "masked", "failure", "by", "bytes", "digest", "hash"),
 )
+HOW = {"withheld": "withheld", "counted": "only the number of patients", "unmasked": "the seed of a self-mask"}
 MIN_HEAD_DIGITS = 12
 
 
@@ -76,21 +77,16 @@ def _runs(entries: Sequence[Entry]) -> Iterator[str]:
         yield f"\nStudy {study}, run {run[:8]}" if run else "\nRequests that were not understood"
         size = sum(reply["bytes"] for reply in replies)
         yield f"  {len(replies):,} replies, {size:,} bytes, from {replies[0]['time']} to {replies[-1]['time']}"
-        for what, count in Counter(filter(None, map(_in_words, _rows(replies)))).items():
-            yield f"  {count:6,} x {what}"
-
-
-def _in_words(row: Entry) -> str | None:
-    if row["failure"]:
-        return f"refused: {row['failure'].replace('_', ' ')}"
-    if "question" not in row:
-        return None
-    how = {
-        "withheld": "withheld",
-        "counted": "only the number of patients",
-        "unmasked": "the seed of a self-mask",
-    }.get(row["kind"], "masked" if row["masked"] else "in the clear")
-    return f"{row['task']} {row['question']}, {row['patients']} patients: {how}"
+        covered = defaultdict(list)
+        for row in _rows(replies):
+            if row["failure"]:
+                covered[f"refused: {row['failure'].replace('_', ' ')}"].append(0)
+            elif "question" in row:
+                how = HOW.get(row["kind"], "masked" if row["masked"] else "in the clear")
+                covered[f"{row['task']} {row['question']}: {how}"].append(row["patients"])
+        for what, counts in sorted(covered.items()):
+            span = " to ".join(map(str, sorted({min(counts), max(counts)})))
+            yield f"  {len(counts):6,} x {what}" + (f" ({span} patients)" if max(counts) else "")
 
 
 def _budget(config: SiteConfig) -> Iterator[str]:

@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import re
+import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -41,7 +42,8 @@ class AuditLog:
             last = self._last(log)
             time = datetime.now(UTC).isoformat(timespec="seconds")
             entry = {"format_version": FORMAT_VERSION, "number": last.number + 1, "previous": last.hash, "time": time}
-            line = json.dumps({**entry, "event": event, **details}).encode() + b"\n"
+            # The hash leaves with the reply. Unsalted, it would let a withheld count be found by trying each.
+            line = json.dumps({**entry, "event": event, **details, "salt": secrets.token_hex(16)}).encode() + b"\n"
             log.write(line)
             log.flush()
             os.fsync(log.fileno())

@@ -36,7 +36,9 @@ class Handover:
     question: Question
     cases: Sequence[Case]
     answer: Callable[[], Answer | Summand]
+    # For a round of DP-SGD: its steps, and the name of the update that the site has stored.
     private_steps: Steps | None = None
+    stored_update: Callable[[], str | None] = lambda: None
 
 
 class Gate:
@@ -98,16 +100,20 @@ class Gate:
         item, roster = handover.item, handover.item.roster
         if roster is None or roster.patients < len(handover.cases):
             raise Refused("bad_request")
+        # An update that a crash kept from leaving lives on in the optimiser's state, so it is charged too.
+        self._charge(request, handover)
         summand = handover.answer()
         if not isinstance(summand, Summand):
             raise TypeError(f"{item.question} gave no term of a sum")
-        if steps := handover.private_steps:
-            # The noise makes an update's digest its own.
-            update = digest(summand.update)
-            self._ledger.charge(
-                Account(study=request.study.name, run=request.run, task=item.plugin, steps=steps, last_update=update)
-            )
+        self._charge(request, handover)
         return encode(summand, len(handover.cases) / roster.patients)
+
+    def _charge(self, request: Request, handover: Handover) -> None:
+        if (steps := handover.private_steps) and (update := handover.stored_update()):
+            task = handover.item.plugin
+            _, rounds = request.study.plugins[task].private_round(len(handover.cases))
+            account = Account(study=request.study.name, run=request.run, task=task, steps=steps, last_update=update)
+            self._ledger.charge(account, approved_steps=steps.count * rounds)
 
     def _logged(self, request: Request | None, packet: Packet, entries: list[dict[str, Any]], **fields: Any) -> Packet:
         reply = Reply(synthetic=self._config.synthetic, min_patients=self._least, **fields)

@@ -32,7 +32,7 @@ class Ledger:
         """Refuse a run at its start if its whole `plan` would overdraw the budget."""
         self._require_within_budget([*(a.steps for a in self.accounts() if a.run != run), *plan])
 
-    def charge(self, new: Account) -> None:
+    def charge(self, new: Account, approved_steps: int) -> None:
         """Add the steps of an update, unless it was charged before."""
         accounts = self.accounts()
         if any(account.last_update == new.last_update for account in accounts):
@@ -41,6 +41,8 @@ class Ledger:
             accounts.remove(old)
             steps = new.steps.model_copy(update={"count": old.steps.count + new.steps.count})
             new = new.model_copy(update={"steps": steps})
+        if new.steps.count > approved_steps:
+            raise Refused("budget_spent")
         accounts.append(new)
         self._require_within_budget([account.steps for account in accounts])
         write_json(self._path, {"accounts": [account.model_dump() for account in accounts]})

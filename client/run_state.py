@@ -1,6 +1,7 @@
 """What a site keeps for one run."""
 
 import shutil
+import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,10 +61,14 @@ class RunState:
         memory = {name.removeprefix("memory."): a for name, a in arrays.items() if name.startswith("memory.")}
         del arrays
         summand = train(memory)
-        write_arrays(
-            path, {f"memory.{name}": array for name, array in memory.items()} | vars(summand), {"request": request}
-        )
+        kept = {f"memory.{name}": array for name, array in memory.items()}
+        write_arrays(path, kept | vars(summand), {"request": request, "id": uuid.uuid4().hex})
         return summand
+
+    def stored_update(self, plugin: str) -> str | None:
+        """A name for the update that `train_once` holds, and for no other."""
+        path = self._work / f"{plugin}.safetensors"
+        return str(read_arrays(path, "statistics")[1]["id"]) if path.exists() else None
 
     def close(self) -> None:
         shutil.rmtree(self._work, ignore_errors=True)

@@ -158,11 +158,10 @@ class Site:
             )
             return question.answer(visit)
 
-        if trains:
-            return Handover(
-                item, question, cases, lambda: run.state.train_once(item.plugin, item.subject, answer), steps
-            )
-        return Handover(item, question, cases, lambda: answer({}))
+        if not trains:
+            return Handover(item, question, cases, lambda: answer({}))
+        train = functools.partial(run.state.train_once, item.plugin, item.subject, answer)
+        return Handover(item, question, cases, train, steps, lambda: run.state.stored_update(item.plugin))
 
 
 def _failure_for(error: Exception) -> Failure:

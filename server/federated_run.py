@@ -24,7 +24,7 @@ from server.messenger import Messenger
 from server.progress import Progress
 from server.run_record import recording
 from server.run_store import open_run
-from server.status import link_status, site_states
+from server.status import federation_status, link_status, site_lines, site_states
 from server.troubles import ABSENCES, Absence, Trouble
 
 LINK_PATIENCE_SECONDS = 10  # It may be starting at the same moment.
@@ -58,6 +58,9 @@ def run_study(home: Home, study_file: Path, out: Path | None, dry_run: bool) -> 
         stack.callback(exchange.withdraw, study.sites)
         heads, progress = LogHeads(home.log_heads), Progress(sites_take_turns=False)
         stack.callback(heads.save)
+        known = federation_status(home)["sites"]
+        say("\n".join(site_lines({site: known[site] for site in study.sites})))
+        say(f"The coordinator runs version {importlib.metadata.version('prostafed')}.")
         lookout = LinkLookout(home, members, study.sites)
         if not dry_run:
 
@@ -80,8 +83,6 @@ class LinkLookout(Lookout):
         self._home, self._members, self._sites = home, members, sites
         self._states: dict[str, str] = {}
         self._next_look = 0.0
-        self._said: set[str] = set()
-        self._version = importlib.metadata.version("prostafed")
 
     def absences(self) -> Mapping[str, Absence]:
         self._look()
@@ -99,17 +100,10 @@ class LinkLookout(Lookout):
         if time.monotonic() < self._next_look:
             return
         self._next_look = time.monotonic() + REFRESH_SECONDS
-        link, ours = link_status(self._home), self._version
-        self._states = site_states(self._members, link)
-        remarks = {"Waiting: the link is not running. Start it with server start."}
-        if link:
-            versions = {site: link["sites"].get(site, {}).get("version") for site in self._sites}
-            remarks = {
-                f"{site} runs ProstaFed {v}, and we run {ours}." for site, v in versions.items() if v and v != ours
-            }
-        for remark in sorted(remarks - self._said):
-            say(remark)
-        self._said = remarks
+        link = link_status(self._home)
+        if link is None and self._states:
+            say("Waiting: the link is not running. Start it with server start.")
+        self._states = site_states(self._members, link) if link else {}  # Without it, nothing is known of them.
 
 
 def _await_link(home: Home) -> None:

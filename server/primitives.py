@@ -119,17 +119,22 @@ class Primitives:
             gone = {*missing, *self.absent()}
             return {site: number for site, number in count.released.items() if site not in gone}
 
+        def can_spare(missing: Collection[str]) -> bool:
+            return not missing or len(available(missing)) >= needed
+
         attempts: list[Adding] = []
-        while not attempts or attempts[-1].missed:
-            patients = available(attempts[-1].missed if attempts else ())
-            patients = patients if len(patients) >= needed else count.released
-            attempts.append(
-                Adding(ask, item, patients, lambda missing: not missing or len(available(missing)) >= needed)
-            )
-            yield [attempts[-1]]
-        adding = attempts[-1]
+        gone: set[str] = set()
+        while True:
+            patients = available(gone) if len(available(gone)) >= needed else count.released
+            attempts.append(adding := Adding(ask, item, patients, can_spare))
+            yield [adding]
+            # A site that replied and has gone since could not give its seed.
+            if (left := {site for site in patients if site in self.absent()}) and can_spare(left):
+                adding.missed |= dict.fromkeys(left, "offline")
+            if not (gone := set(adding.missed)):
+                break
         changes = {"step": "unmask", "receipts": adding.released}
-        unmasking = Unmasking(ask, adding.item.model_copy(update=changes), adding.sites, lambda missing: True)
+        unmasking = Unmasking(ask, adding.item.model_copy(update=changes), adding.sites, can_spare)
         yield [unmasking]
         seeds = [bytes.fromhex(seed) for seed in unmasking.released.values() if seed]
         if len(seeds) < len(patients):

@@ -65,9 +65,7 @@ def waiting_in_words(run: dict[str, Any]) -> list[str]:
     return [f"{site} {TROUBLES[why][0]}" if why else f"{site} is at work" for site, why in run["waiting"].items()]
 
 
-def status_lines(status: dict[str, Any]) -> Iterator[str]:
-    running = f"running; dashboard at {status['dashboard']}" if status["link_running"] else "not running"
-    yield f"The link for {status['address']} is {running}\n"
+def site_lines(sites: dict[str, Any]) -> list[str]:
     rows = [
         {
             "Site": name,
@@ -76,9 +74,15 @@ def status_lines(status: dict[str, Any]) -> Iterator[str]:
             "Key": site["key"] or "",
             "Audit log head": (site["log_head"] or "")[:HEAD_DIGITS],
         }
-        for name, site in status["sites"].items()
+        for name, site in sites.items()
     ]
-    yield from as_table(rows) or ["No site has been invited."]
+    return as_table(rows)
+
+
+def status_lines(status: dict[str, Any]) -> Iterator[str]:
+    running = f"running; dashboard at {status['dashboard']}" if status["link_running"] else "not running"
+    yield f"The link for {status['address']} is {running}\n"
+    yield from site_lines(status["sites"]) or ["No site has been invited."]
     for run in status["runs"][:LISTED_RUNS]:
         done = ", ".join(f"{key} {task['done']}/{task['rounds']}" for key, task in run["tasks"].items())
         yield f"\n{run['study']}: {run['state']}" + (f", rounds {done}" if done else "") + f", in {run['folder']}"

@@ -34,7 +34,7 @@ def to_content(packet: Packet, signature: str = "") -> RecordDict:
 
 def from_content(content: RecordDict) -> tuple[Packet, str]:
     """The packet and its signature."""
-    header, arrays = content.config_records["header"], content.array_records["arrays"]
+    header, arrays = content["header"], _arrays(content)
     views = {name: np.frombuffer(array.data, array.dtype).reshape(array.shape) for name, array in arrays.items()}
     return Packet(str(header["json"]), views), str(header["signature"])
 
@@ -44,7 +44,7 @@ def split(message: Message) -> tuple[Head, list[memoryview]]:
 
     Inside the protobuf, or in Flower's object store, a model would be copied and hashed several times a hop.
     """
-    arrays = message.content.array_records["arrays"]
+    arrays = _arrays(message.content)
     empty = ArrayRecord({name: Array(a.dtype, a.shape, a.stype, b"") for name, a in arrays.items()})
     content = RecordDict({"header": message.content["header"], "arrays": empty})
     parts = [part for array in arrays.values() for part in (array.data, bytes(-len(array.data) % ALIGNMENT))]
@@ -55,7 +55,7 @@ def join(head: Head, tail: Bytes) -> Message:
     """Undo `split`. Raises `ValueError` for anything that `split` could not have made."""
     try:
         message, start = message_from_proto(head), 0
-        for array in message.content.array_records["arrays"].values():
+        for array in _arrays(message.content).values():
             size = np.dtype(DTYPES[DTYPES.index(array.dtype)]).itemsize * math.prod(array.shape)
             array.data = cast(bytes, tail[start : start + size].data)
             start += size + -size % ALIGNMENT
@@ -65,6 +65,13 @@ def join(head: Head, tail: Bytes) -> Message:
     if start != len(tail):
         raise ValueError("the message's arrays are not of the size that it states")
     return message
+
+
+def _arrays(content: RecordDict) -> ArrayRecord:
+    # Not `content.array_records`, whose reference cycle would keep each round's models until a full collection.
+    if not isinstance(arrays := content["arrays"], ArrayRecord):
+        raise TypeError("the message has no arrays")
+    return arrays
 
 
 def concatenated(parts: Sequence[memoryview]) -> Bytes:

@@ -22,6 +22,11 @@ def test_the_chain_is_plain_sha256_of_each_line(log):
     assert [entry["hash"] for entry in log.verified_entries()] == [head.hash for head in log.heads] == hashes
 
 
+def test_an_entrys_hash_cannot_be_found_by_guessing_its_content(tmp_path_factory):
+    heads = [AuditLog(tmp_path_factory.mktemp("log")).append("reply", {"patients": 3}) for _ in range(5)]
+    assert len({head.hash for head in heads}) == 5
+
+
 EDITS = {
     "first edited": lambda lines: [lines[0].replace(b": 10", b": 99"), *lines[1:]],
     "last edited": lambda lines: [*lines[:-1], lines[-1].replace(b": 14", b": 99")],

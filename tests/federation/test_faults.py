@@ -85,17 +85,20 @@ def test_a_site_killed_and_restarted_at_once_gets_its_work_again(running):
     assert running.rosters() == ["abc"] * 3
 
 
-def test_a_site_that_dies_between_its_reply_and_the_unmasking_costs_a_quorum_one_round(running):
+@pytest.mark.parametrize(("noticed", "second"), [(True, "bcd"), (False, "")])
+def test_a_site_that_dies_after_its_reply_costs_a_quorum_at_most_that_round(running, noticed, second):
     before = running.clients["a"].text.count("toy round 2")
     run = running.stall("d", 2, "abcd", "quorum = 3")
     wait_until(lambda: running.clients["a"].text.count("toy round 2") > before, "a's round")
     wait_until(lambda: not list(running.home.glob("spool/requests/a.*")), "a's reply")
     time.sleep(0.5)
     running.clients["a"].die()
+    if noticed:
+        wait_until(lambda: running.status()["sites"]["a"]["state"] == "offline", "a")
     running.fault("d", "")
     run.ends()
     running.start_sites("a")
-    assert running.rosters() == ["abcd", "", "bcd"]
+    assert running.rosters() == ["abcd", second, "bcd"]
 
 
 def test_a_quorum_starts_without_a_site_and_takes_it_in_when_it_comes(running):

@@ -117,7 +117,7 @@ def test_the_audit_log_tells_what_left_and_who_approved(federation):
     head = federation.status()["sites"]["north"]["log_head"]
     summary = federation.client("audit", "north", "--head", head).ends()
     assert "was approved by =Ethics board" in summary
-    assert "3 x epe Train, " in summary and "patients: masked" in summary
+    assert "3 x epe Train: masked (9 patients)" in summary
     assert ",'=Ethics board" in federation.client("audit", "north", "--csv").ends()
     assert "rewritten or cut short" in federation.client("audit", "east", "--head", head).ends(2)
 

@@ -9,14 +9,18 @@ from client.audit_log import AuditLog
 from client.config import Policy
 from client.ledger import Account, Ledger
 from common.errors import UserError
-from common.protocol.messages import Refused
+from common.imaging.nyul import PERCENTILES
+from common.models.organ_net import OrganNet
+from common.models.weights import flatten, state_tensors
+from common.protocol.messages import Item, Packet, Refused, Request, Roster
 from common.protocol.privacy import Steps, epsilon
 from common.protocol.study import Study
 from common.settings import read_settings
 from common.tasks.epe import Epe
+from common.tasks.organ_questions import Train
 from common.tasks.private_step import PrivateSteps
 from server.report.page import write_report
-from tests.studies import patients, replace_in, results, run, write_study
+from tests.studies import open_site, patients, replace_in, results, run, write_study
 
 PRIVATE = "[privacy]\nepsilon = 3\ndelta = 1e-5"
 
@@ -73,14 +77,44 @@ def test_the_budget_lasts_across_studies_and_a_spent_one_refuses(sites):
     assert (sites / "state/north/ledger.json").read_text() == ledger
 
 
-def test_the_ledger_itself_stops_at_the_budget(tmp_path):
+@pytest.mark.parametrize("limit", ["budget", "approval"])
+def test_the_ledger_itself_stops_at_the_budget_and_at_what_was_approved(tmp_path, limit):
     steps = Steps(count=10, sample_rate=0.1, noise_multiplier=1.5)
-    ledger = Ledger(tmp_path, Policy(max_epsilon=epsilon([steps] * 3, 1e-5)))
+    ledger = Ledger(tmp_path, Policy(max_epsilon=epsilon([steps] * 3, 1e-5) if limit == "budget" else None))
+
+    def charge(update):
+        account = Account(study="s", run="r", task="epe", steps=steps, last_update=update)
+        ledger.charge(account, approved_steps=30 if limit == "approval" else 1000)
+
     for update in "aabbc":
-        ledger.charge(Account(study="s", run="r", task="epe", steps=steps, last_update=update))
+        charge(update)
     with pytest.raises(Refused):
-        ledger.charge(Account(study="s", run="r", task="epe", steps=steps, last_update="d"))
+        charge("d")
     assert [account.steps.count for account in ledger.accounts()] == [30]
+
+
+def test_an_update_that_never_left_is_charged_before_another_builds_on_it(sites, monkeypatch):
+    site = open_site(sites / "north.toml")
+    study = read_settings(write_study(sites, kinds=["epe"], extra=PRIVATE), Study)
+    weights = flatten(state_tensors(OrganNet(study.task[0].grid.shape, "group")))
+
+    def train(number):
+        question = Train(landmarks=PERCENTILES, round=number, learning_rate=1e-4, statistics=0, parameters=len(weights))
+        roster = Roster(sites=["north"], patients=100, nonce="0" * 32)
+        item = Item(plugin="epe", question="Train", fields=question.model_dump(), attachment="w", roster=roster)
+        site.handle(
+            Packet(Request(run="0" * 32, study=study, action="ask", items=[item]).model_dump_json(), {"w": weights})
+        )
+
+    def die(*arguments, **options):
+        raise Killed
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(Ledger, "charge", die)
+        train(1)
+    train(2)
+    a_round, _ = study.task[0].private_round(len(patients("north", "train")))
+    assert Ledger(sites / "state/north", Policy()).accounts()[0].steps.count == 2 * a_round.count
 
 
 @pytest.mark.parametrize(

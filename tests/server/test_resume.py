@@ -44,7 +44,7 @@ def test_dying_after_every_site_update_and_every_checkpoint_changes_no_byte(site
             break
         except Killed:
             pass
-    assert deaths == 3 * 2 * (2 + 1)  # rounds x tasks x (sites + the coordinator)
+    assert deaths == 2 * (3 * (2 + 1) + 1)  # tasks x (rounds x (sites + the coordinator) + the last validation)
     assert outputs(folder) == unbroken
 
 
