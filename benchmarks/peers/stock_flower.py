@@ -26,7 +26,7 @@ CONNECTION = """\
 [superlink]
 default = "link"
 [superlink.link]
-address = "localhost:8000"
+address = "127.0.0.1:8000"
 root-certificates = "{ca}"
 """
 
@@ -35,7 +35,7 @@ if __name__ == "__main__":
     folder = result.parent
     ca, certificate = folder / "ca.pem", folder / "server.pem"
     create_authority(folder)
-    issue_certificate(folder, "localhost")
+    issue_certificate(folder, "127.0.0.1")
     (folder / "app").mkdir()
     (folder / "app/pyproject.toml").write_text(PROJECT.format(arguments=" ".join(sys.argv[1:])))
     shutil.copy(Path(__file__).with_name("flower_parts.py"), folder / "app")
@@ -45,7 +45,7 @@ if __name__ == "__main__":
     subprocess.Popen(["flower-superlink", *tls])
     time.sleep(10)
     for port in range(9100, 9100 + sites):
-        link = ["--superlink", "localhost:8000", "--root-certificates", ca]
+        link = ["--superlink", "127.0.0.1:8000", "--root-certificates", ca]
         subprocess.Popen(["flower-supernode", *link, "--port", str(port)])
     time.sleep(10)
     subprocess.run(["flwr", "run", folder / "app"], check=True)
