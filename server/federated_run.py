@@ -12,7 +12,6 @@ from typing import Any
 from common.console import say
 from common.errors import UserError
 from common.locks import holding
-from common.memory import keep_freed_memory
 from common.protocol.study import Study
 from common.settings import read_settings
 from server.courier import Courier, Lookout
@@ -41,7 +40,6 @@ def run_study(home: Home, study_file: Path, out: Path | None, dry_run: bool) -> 
     from common.flower.exchange import Exchange
     from common.flower.spool import Spool, SpoolGrid
 
-    keep_freed_memory()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
         stack.enter_context(

@@ -102,7 +102,9 @@ class SpoolGrid(SiteGrid):
 
     def _read(self, letter: Letter) -> Message:
         try:
-            return join(Head.FromString(letter.path.read_bytes()), np.fromfile(letter.tail, np.uint8))
+            # Mapped, since reading would first have the system clear as much memory again.
+            tail = np.memmap(letter.tail, mode="r") if letter.tail.stat().st_size else np.empty(0, np.uint8)
+            return join(Head.FromString(letter.path.read_bytes()), tail)
         except ValueError:
             return Message(to_content(Packet("")), reply_to=self._sent[letter.message_id][1])  # Signed by nobody.
 
