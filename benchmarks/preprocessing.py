@@ -34,10 +34,10 @@ def full_resolution(scan):
 
 def preprocess(scan_file, mask_file, estimate):
     began = time.perf_counter()
-    scan = steps.orient(read_volume([scan_file]))
+    scan = steps.orient(read_volume(scan_file))
     field = estimate(scan)
     with mock.patch.object(steps, "log_bias", return_value=field):
-        cutout = steps.cut_out(scan, None, read_volume([mask_file]), GRID)
+        cutout = steps.cut_out(scan, None, read_volume(mask_file), GRID)
     steps.network_input(cutout, on_standard_scale(cutout.landmarks), GRID)
     return time.perf_counter() - began, field
 

@@ -43,13 +43,13 @@ def real_organs(task):
 
     if task == "svi":
         for file in sorted(DATA.glob("prostate-dx/seminal-vesicles/*_t2.nii.gz")):
-            volume = sitk.GetArrayFromImage(read_volume([file]))
+            volume = sitk.GetArrayFromImage(read_volume(file))
             box = Box.around(volume != 0)
             yield volume[box.slices], box
         return
     for scan_file, mask_file in promise12():
-        scan = steps.orient(read_volume([scan_file]))
-        cutout = steps.cut_out(scan, steps.fit_correction(scan), read_volume([mask_file]), GRIDS[task])
+        scan = steps.orient(read_volume(scan_file))
+        cutout = steps.cut_out(scan, steps.fit_correction(scan), read_volume(mask_file), GRIDS[task])
         yield steps.network_input(cutout, on_standard_scale(cutout.landmarks), GRIDS[task])
 
 

@@ -2,7 +2,8 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,11 @@ from common.errors import ImageError, UserError
 from common.imaging.box import Box
 from common.imaging.grid import Grid
 from common.imaging.separable import Floats
+from common.imaging.sources import MaskSource, ScanSource
 from common.storage import Arrays, digest, read_arrays, write_arrays
 
 # Raise this when preprocessing changes its results.
-PREPROCESSING_VERSION = 1
+PREPROCESSING_VERSION = 2
 
 
 class Missing(Exception):
@@ -26,10 +28,10 @@ class Missing(Exception):
 
 @dataclass(frozen=True)
 class Job:
-    """The files of one patient's scan, and of its mask for each grid."""
+    """One patient's scan, and its mask for each grid."""
 
-    scan: Sequence[Path]
-    masks: Mapping[Grid, Sequence[Path]]
+    scan: ScanSource
+    masks: Mapping[Grid, MaskSource]
 
 
 @dataclass(frozen=True)
@@ -53,23 +55,32 @@ class Cache:
 
         @functools.cache
         def scan() -> Any:
-            from common.imaging import preprocessing, reading
+            from common.imaging import loading, preprocessing
 
-            return preprocessing.orient(reading.read_volume(job.scan))
+            with _about("T2"):
+                return preprocessing.orient(loading.load_scan(job.scan))
+
+        def correction() -> Arrays:
+            from common.imaging import preprocessing
+
+            with _about("T2"):
+                preprocessing.require_contrast(scan())
+                return {"bias": preprocessing.fit_correction(scan())}
 
         def cut_out(grid: Grid, content: str) -> Arrays:
-            from common.imaging import preprocessing, reading
+            from common.imaging import loading, preprocessing
 
-            mask = reading.read_volume(job.masks[grid])
-            bias = self._get(self._entry("bias", content), lambda: {"bias": preprocessing.fit_correction(scan())})
-            cutout = preprocessing.cut_out(scan(), bias["bias"], mask, grid)
+            oriented, bias = scan(), self._get(self._entry("bias", content), correction)
+            with _about(f"{grid.organ_name} mask"):
+                mask = loading.load_organ(job.masks[grid], oriented, job.scan.frame_of_reference)
+                cutout = preprocessing.cut_out(oriented, bias["bias"], mask, grid)
             return {**vars(cutout), "scan_digest": _as_array(preprocessing.voxel_digest(scan()))}
 
         results: dict[Grid, CachedScan | str] = {}
-        for grid, mask_files in job.masks.items():
+        for grid, mask in job.masks.items():
             try:
                 content = self._content(job.scan)
-                entry = self._entry("organs", content, self._content(mask_files), grid)
+                entry = self._entry("organs", content, self._content(mask), grid)
                 names = ("landmarks", "scan_digest", "oversized")
                 found = self._get(entry, functools.partial(cut_out, grid, content), *names)
                 results[grid] = CachedScan(
@@ -91,16 +102,16 @@ class Cache:
         found = self._get(self._entry("inputs", scan.entry.name, standard), compute)
         return found["voxels"], Box.whole(found["voxels"].shape).moved(found["start"])
 
-    def _content(self, files: Sequence[Path]) -> str:
+    def _content(self, source: ScanSource | MaskSource) -> str:
         """A digest of the files' bytes, remembered for as long as the files are untouched."""
 
         def compute() -> Arrays:
             try:
-                return {"digest": _as_array(digest(*sorted(map(_file_digest, files))))}
+                return {"digest": _as_array(digest(*sorted(map(_file_digest, source.files))))}
             except OSError as error:
                 raise ImageError(f"cannot read {error.filename}: {error.strerror}") from error
 
-        return self._get(self._entry("files", stamps(files)), compute)["digest"].tobytes().hex()
+        return digest(self._get(self._entry("files", stamps(source.files)), compute)["digest"], source.picked)
 
     def _entry(self, kind: str, *sources: object) -> Path:
         return self.folder / kind / f"{digest(PREPROCESSING_VERSION, *sources)}.safetensors"
@@ -116,8 +127,16 @@ class Cache:
         return arrays
 
 
-def _file_digest(file: Path) -> bytes:
-    with file.open("rb") as stream:
+@contextmanager
+def _about(image: str) -> Iterator[None]:
+    try:
+        yield
+    except ImageError as error:
+        raise ImageError(f"{image}: {error}") from error
+
+
+def _file_digest(file: str) -> bytes:
+    with Path(file).open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").digest()
 
 

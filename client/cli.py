@@ -24,6 +24,33 @@ def client() -> None:
 
 
 @app.command()
+def init(
+    site: SiteOption,
+    table: Annotated[Path, typer.Option(help="The clinical table: CSV, TSV or xlsx.")],
+    images: Annotated[Path | None, typer.Option(help="The folder of DICOM exports or image files.")] = None,
+    masks: Annotated[Path | None, typer.Option(help="The folder of masks, if they are not with the images.")] = None,
+) -> None:
+    """Write a site config from what is there."""
+    from client.config import config_path
+    from client.init.draft import write_config
+
+    write_config(config_path(site), table, images, masks)
+
+
+@app.command()
+def check(
+    site: SiteOption,
+    study: Annotated[Path | None, typer.Option(help="Check for this study's tasks and eligibility rules.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Say what is usable, what is not, and why. It trains nothing."""
+    config = _config(site)
+    from client.check_report import run_check
+
+    run_check(config, study, as_json)
+
+
+@app.command()
 def prepare(
     site: SiteOption,
     study: Annotated[Path | None, typer.Option(help="Prepare for this study's tasks and grids.")] = None,

@@ -3,12 +3,13 @@
 import glob
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from common.clinical.patient import COLUMNS
+from common.clinical.layout import Layout, Text
 from common.errors import UserError
+from common.imaging.sources import MaskKind, Selection
 from common.protocol.privacy import Delta
 from common.protocol.registry import TASKS
 from common.settings import Count, Name, Settings, read_settings, require_known
@@ -19,9 +20,13 @@ def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
 
 
 def _glob_from_config_folder(pattern: str, info: ValidationInfo) -> str:
-    if "{patient}" not in pattern:
-        raise ValueError(f"{pattern!r} must hold {{patient}}, which stands for each patient's ID")
+    if not pattern or "{" in pattern.replace("{patient}", ""):
+        raise ValueError(f"{pattern!r} must be a path, in which only {{patient}} stands for each patient's ID")
     return str(Path(glob.escape(str(Path(info.context or ".").absolute())), Path(pattern).expanduser()))
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _known_device(device: str) -> str:
@@ -33,22 +38,24 @@ File = Annotated[Path, AfterValidator(_from_config_folder)]
 Pattern = Annotated[str, AfterValidator(_glob_from_config_folder)]
 
 
-class Data(Settings):
+class Data(Layout):
     table: File
+    psa_history: File | None = None
+    exclude: tuple[Text, ...] = ()
     t2: Pattern | None = None
     adc: Pattern | None = None
     prostate_mask: Pattern | None = None
     seminal_vesicle_mask: Pattern | None = None
     lesion_mask: Pattern | None = None
-    psa_history: File | None = None
-    covariates: tuple[str, ...] = ()
-    columns: dict[str, str] = Field(default_factory=dict)
+    structures: dict[MaskKind, Annotated[Selection, BeforeValidator(_as_list)]] = Field(default_factory=dict)
+    t2_series: dict[str, Text] = Field(default_factory=dict)  # a series' number or UID, by patient
+    adc_series: dict[str, Text] = Field(default_factory=dict)
 
-    @field_validator("columns")
+    @field_validator("structures", mode="before")
     @classmethod
-    def _known_columns(cls, columns: dict[str, str], info: ValidationInfo) -> dict[str, str]:
-        require_known("column name", columns, (*COLUMNS, *info.data.get("covariates", ())))
-        return columns
+    def _known_structures(cls, structures: Any) -> Any:
+        require_known("structure", structures if isinstance(structures, dict) else (), get_args(MaskKind))
+        return structures
 
 
 class Policy(Settings):
@@ -81,13 +88,10 @@ class SiteConfig(Settings):
 
 def config_path(site: str) -> Path:
     """`--site` is a path, or the name of a file in `site_configs`."""
-    if Path(site).suffix or Path(site).name != site:
-        return Path(site)
-    path = Path("site_configs", f"{site}.toml")
-    if not path.is_file():
-        raise UserError(f"There is no file {path} under the current folder; give --site the config's path.")
-    return path
+    return Path(site) if Path(site).suffix or Path(site).name != site else Path("site_configs", f"{site}.toml")
 
 
 def read_config(path: Path) -> SiteConfig:
+    if not path.is_file():
+        raise UserError(f"There is no file {path}; name a site's config, or write one with client init.")
     return read_settings(path, SiteConfig)

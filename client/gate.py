@@ -71,7 +71,7 @@ class Gate:
 
     def _outcome(self, request: Request, handover: Handover, masker: Masker) -> tuple[Released, Encoded | None]:
         question, cases, least = handover.question, handover.cases, self._least
-        if question.splits and len(cases) < least:
+        if (question.splits or question.about_ineligible) and len(cases) < least:
             return Withheld(cause="few_patients" if cases else "no_patients", min_patients=least), None
         if question.by_class and min(Counter(case.label for case in cases).values(), default=least) < least:
             return Withheld(cause="few_in_class", min_patients=least), None

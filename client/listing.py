@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
+from client.cache import CachedScan
 from client.cohort import Cohort
 from client.config import SiteConfig
 from common.console import say
@@ -12,7 +13,7 @@ from common.storage import write_text
 MAX_PRINTED = 10
 
 
-def list_cohorts(config: SiteConfig, cohorts: Mapping[str, Cohort], require_all: bool) -> None:
+def list_cohorts(config: SiteConfig, cohorts: Mapping[str, Cohort[CachedScan]], require_all: bool) -> None:
     """Print the counts and the problems. It is an error if no cohort (or, if required, any) is empty."""
     tasks_by_problem = defaultdict(list)
     for key, cohort in cohorts.items():

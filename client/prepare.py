@@ -5,10 +5,10 @@ from pathlib import Path
 from client.cohort import build_cohorts
 from client.config import SiteConfig
 from client.listing import list_cohorts
-from common.clinical.table import read_table
+from client.patients import read_patients
 from common.errors import UserError
 from common.locks import holding
-from common.protocol.registry import TASKS, task_type
+from common.protocol.registry import default_needs
 from common.protocol.study import Study
 from common.settings import read_settings
 
@@ -19,11 +19,9 @@ def prepare(config: SiteConfig, study_file: Path | None) -> None:
     if study:
         needs = {key: plugin.needs() for key, plugin in study.plugins.items()}
     else:
-        defaults = {kind: task_type(kind)(kind=kind).needs() for kind in TASKS}
-        needs = {k: n for k, n in defaults.items() if n.grid and getattr(config.data, f"{n.grid.organ}_mask")}
+        needs = {k: n for k, n in default_needs().items() if n.grid and getattr(config.data, f"{n.grid.organ}_mask")}
         if not needs:
             raise UserError(f"{config.name} has nothing to prepare; set t2 and a mask in the config's [data].")
-    table = read_table(config.data.table, config.data.columns)
+    table = read_patients(config)
     with holding(config.state, private=True):
-        held_out = study is not None and config.name in study.held_out_sites
-        list_cohorts(config, build_cohorts(config, table, needs, held_out), require_all=study is not None)
+        list_cohorts(config, build_cohorts(config, table, needs, study), require_all=study is not None)

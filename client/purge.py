@@ -9,7 +9,12 @@ from common.console import say
 from common.locks import holding
 
 # By name, in case the state folder is one that also holds other things.
-DERIVED = ("cache/files", "cache/bias", "cache/organs", "runs/" + "[0-9a-f]" * 32, "problems.txt")
+DERIVED = (
+    *(f"cache/{part}" for part in ("files", "headers", "checks", "bias", "organs")),
+    "runs/" + "[0-9a-f]" * 32,
+    "problems.txt",
+    "check.html",
+)
 
 
 def purge(config: SiteConfig) -> None:
@@ -18,6 +23,6 @@ def purge(config: SiteConfig) -> None:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         AuditLog(config.state).append("purged", {"by": getpass.getuser()})
     say(
-        f"Deleted {config.name}'s preprocessed scans, run files and list of problems. Its keys, approvals, audit log "
+        f"Deleted {config.name}'s preprocessed scans, index, run files and checks. Its keys, approvals, audit log "
         "and privacy ledger stay. A run that was unfinished cannot be resumed."
     )

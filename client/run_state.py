@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from client.cache import Cache, CachedScan
-from client.cohort import Cohort
+from client.cohort import Cohort, fingerprint
 from common.imaging.box import Box
 from common.imaging.separable import Floats
 from common.protocol.encoding import Summand
@@ -33,11 +33,11 @@ class _RunScan:
 
 
 class RunState:
-    def __init__(self, folder: Path, cohorts: Mapping[str, Cohort], joined: bool) -> None:
+    def __init__(self, folder: Path, cohorts: Mapping[str, Cohort[CachedScan]], joined: bool) -> None:
         """Refuses unless the usable patients, their labels and their scans are those that the run began with."""
         self.folder = folder
         self._work = folder / "work"
-        pins, fingerprints = folder / "cohorts.json", {key: cohort.fingerprint for key, cohort in cohorts.items()}
+        pins, fingerprints = folder / "cohorts.json", {key: fingerprint(cohort) for key, cohort in cohorts.items()}
         if not pins.exists():
             if joined:
                 raise Refused("state_lost")
@@ -49,6 +49,10 @@ class RunState:
             key: [
                 Case(m.patient, m.split, m.label, _RunScan(m.scan, cache) if m.scan else None) for m in cohort.members
             ]
+            for key, cohort in cohorts.items()
+        }
+        self.ineligible = {
+            key: [Case(patient, "held_out", failed_rule=rule) for patient, rule in cohort.ineligible]
             for key, cohort in cohorts.items()
         }
 

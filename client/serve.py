@@ -17,8 +17,8 @@ from client.connection import Connection, Response
 from client.consent import Consent
 from client.diagnosis import LinkError
 from client.membership import Membership
+from client.patients import read_patients
 from client.site import NotYet, Site
-from common.clinical.table import read_table
 from common.console import say
 from common.errors import UserError
 from common.flower import fleet
@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 
 def serve(config: SiteConfig, site_option: str, invite_file: Path | None) -> None:
-    read_table(config.data.table, config.data.columns)  # A mistake shows now, and not at the first study.
+    read_patients(config)  # A mistake shows now, and not at the first study.
     keep_freed_memory()
     with holding(config.state, private=True):
         membership = Membership.find(config, invite_file)

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import ValidationError
 
-from client.cohort import build_cohorts
+from client.cohort import build_cohorts, image_keys
 from client.config import SiteConfig
 from client.gate import Gate, Handover
 from client.ledger import Ledger
 from client.listing import list_cohorts
 from client.masker import Masker
+from client.patients import read_patients
 from client.policy import private_plan, require_allowed
 from client.run_state import RunState
 from client.watch import Watch
-from common.clinical.table import read_table
 from common.console import say
 from common.errors import UserError
 from common.keys import SiteKeys
@@ -119,10 +119,10 @@ class Site:
         if run and run.key == key and request.action != "open" and not run.watch.sees_change(request.action == "close"):
             return run
         self._current = None
-        table = read_table(config.data.table, config.data.columns)
+        table = read_patients(config)
         needs = {name: plugin.needs() for name, plugin in study.plugins.items()}
-        watch = Watch(config, [patient.id for patient in table.patients], needs.values())
-        cohorts = build_cohorts(config, table, needs, held_out=config.name in study.held_out_sites)
+        watch = Watch(config, table, image_keys(config, needs.values(), study))
+        cohorts = build_cohorts(config, table, needs, study)
         list_cohorts(config, cohorts, require_all=True)
         state = RunState(config.state / "runs" / request.run, cohorts, config.name in request.joined)
         a_round, whole = private_plan(study, state.cases, config.policy)
@@ -139,6 +139,8 @@ class Site:
         except (KeyError, ValidationError) as error:
             raise Refused("bad_request") from error
         cases = [case for case in run.state.cases[item.plugin] if case.split in question.splits]
+        if question.about_ineligible:
+            cases = run.state.ineligible[item.plugin]
         trains = isinstance(question, TrainQuestion)
         steps = run.private_steps.get(item.plugin) if trains else None
 

@@ -42,6 +42,12 @@ def _overview(study: Study, site: str) -> Iterator[str]:
     else:
         yield f"{site} is held out. Its patients test the finished models and have no part in making them."
     yield f"All computing on its patients is done at {site}. The coordinator sends questions and models, never code."
+    if study.eligibility:
+        rules = study.eligibility.model_dump(mode="json", exclude_defaults=True)
+        yield (
+            f"Only eligible patients take part ({_settings(rules)}). Deciding that may read the table's treatments, "
+            "dates, follow-up and risk factors, and the scans' dates."
+        )
     if study.quorum:
         yield f"A round may go on once {study.quorum} training sites have replied."
     yield f"An approval is for exactly these settings (fingerprint {study.fingerprint[:16]}), however often they run."
@@ -63,7 +69,7 @@ def _task(study: Study, site: str, plugin: Plugin) -> Iterator[str]:
     if needs.label:
         used.append(f"the column {' or '.join(label_columns(needs.label, needs.label_source))}")
     if needs.grid:
-        used.append(f"the T2 scan and the {needs.grid.organ.replace('_', ' ')} mask")
+        used.append(f"the T2 scan and the {needs.grid.organ_name} mask")
     yield plugin.purpose
     yield f"It uses {'; '.join(used)}."
     yield f"What may leave {site}:"
@@ -71,10 +77,11 @@ def _task(study: Study, site: str, plugin: Plugin) -> Iterator[str]:
         if not (splits := question.possible_splits()) or splits & study.splits_at(site):
             masked = issubclass(question, SumQuestion) and study.masks(splits)
             yield f"- {question.sends} ({'masked' if masked else 'in the clear'})."
-    settings = plugin.model_dump(mode="json", exclude={"kind"}, exclude_none=True)
-    yield "Settings: " + ", ".join(
-        f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in settings.items()
-    )
+    yield f"Settings: {_settings(plugin.model_dump(mode='json', exclude={'kind'}, exclude_none=True))}"
+
+
+def _settings(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in values.items())
 
 
 def _protection(config: SiteConfig, study: Study) -> Iterator[str]:

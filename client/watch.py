@@ -1,13 +1,13 @@
 """Notices cheaply that a site's table or image files were touched."""
 
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from client.config import SiteConfig
-from client.sources import find_files, stamps
-from common.errors import ImageError
-from common.protocol.questions import Needs
+from client.sources import find_files, is_shared, shared_files, stamps
+from common.clinical.table import Table
+from common.errors import UserError
 from common.storage import digest
 
 # With many files or a slow share, looking is put off until it takes at most this part of the time.
@@ -17,11 +17,10 @@ MAX_TIME_SHARE = 0.05
 class Watch:
     """Make it before the images are read, so that a change in between is seen too."""
 
-    def __init__(self, config: SiteConfig, patients: Sequence[str], needs: Iterable[Needs]) -> None:
-        keys = {key for need in needs if need.grid for key in ("t2", f"{need.grid.organ}_mask")}
-        self._patterns = [pattern for key in sorted(keys) if (pattern := getattr(config.data, key))]
-        self._table = config.data.table
-        self._patients = patients
+    def __init__(self, config: SiteConfig, table: Table, keys: Iterable[str]) -> None:
+        self._patterns = sorted({pattern for key in keys if (pattern := getattr(config.data, key))})
+        self._tables = [str(path) for path in (config.data.table, config.data.psa_history) if path]
+        self._patients = [patient.id for patient in table.patients]
         self._seen = self._look()
 
     def sees_change(self, thorough: bool) -> bool:
@@ -29,11 +28,17 @@ class Watch:
 
     def _look(self) -> str:
         began = time.monotonic()
-        files = [self._table]
+        finders: list[Callable[[], list[str]]] = [lambda: self._tables]
         for pattern in self._patterns:
-            for patient in self._patients:
-                with suppress(ImageError):
-                    files += find_files(pattern, patient)
-        seen = digest(stamps([file for file in files if file.exists()]))
+            each = (partial(find_files, pattern, patient) for patient in self._patients)
+            finders += [partial(shared_files, pattern)] if is_shared(pattern) else each
+        seen = digest(*map(_stamp, finders))
         self._next_look = began + (time.monotonic() - began) / MAX_TIME_SHARE
         return seen
+
+
+def _stamp(find: Callable[[], list[str]]) -> str:
+    try:
+        return digest(stamps(find()))
+    except UserError as error:
+        return str(error)

@@ -12,7 +12,7 @@ MIN_PARALLEL = 4
 IDLE_WORKER_SECONDS = 5
 
 
-def on_all_cores(work: Callable[[T], R], items: Sequence[T], description: str) -> list[R]:
+def on_all_cores(work: Callable[[T], R], items: Sequence[T], description: str, parallel: bool = True) -> list[R]:
     """`work` for each item, in order. Each call gets one thread, so results do not depend on the machine."""
     if not items:
         return []
@@ -20,7 +20,7 @@ def on_all_cores(work: Callable[[T], R], items: Sequence[T], description: str) -
     import threadpoolctl
 
     results = []
-    workers = 1 if len(items) < MIN_PARALLEL else min(joblib.cpu_count(), len(items))
+    workers = min(joblib.cpu_count(), len(items)) if parallel and len(items) >= MIN_PARALLEL else 1
     with (
         joblib.parallel_config("loky", inner_max_num_threads=1, idle_worker_timeout=IDLE_WORKER_SECONDS),
         threadpoolctl.threadpool_limits(1, "blas"),

@@ -61,6 +61,12 @@ def write_json(path: Path, content: Mapping[str, Any], mode: int = 0o666) -> Non
     write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False) + "\n", mode)
 
 
+def write_cached(path: Path, content: Mapping[str, Any]) -> None:
+    """JSON that can be made again. It is written in place and not flushed, so its reader must expect damage."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"format_version": FORMAT_VERSION, **content}))
+
+
 def read_json(path: Path) -> dict[str, Any]:
     return _versioned(path.read_bytes(), path)
 

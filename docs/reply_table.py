@@ -25,7 +25,8 @@ def question_rows():
     for question, kinds in tasks.items():
         summed = issubclass(question, SumQuestion)
         how = "A sum" if summed else "In the clear: " + ", ".join(f"`{f}`" for f in question.answer_type.model_fields)
-        groups = "Each class" if question.by_class else "All its patients" if question.possible_splits() else "None"
+        about_patients = question.possible_splits() or question.about_ineligible
+        groups = "Each class" if question.by_class else "Each count" if about_patients else "None"
         yield f"`{question.__name__}`", ", ".join(kinds), question.sends, how, groups
 
 

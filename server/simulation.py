@@ -4,8 +4,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from client.config import SiteConfig, read_config
+from client.patients import read_patients
 from client.site import Site
-from common.clinical.table import read_table
 from common.errors import UserError
 from common.keys import SiteKeys
 from common.locks import holding
@@ -60,7 +60,7 @@ def _read_sites(study: Study, folder: Path) -> list[SiteConfig]:
                 raise UserError(f'{path} has name = "{config.name}", but the study calls that site "{site}".')
             if twin := next((c for c in configs if c.state.resolve() == config.state.resolve()), None):
                 raise UserError(f"{twin.name} and {site} share the state folder {config.state}; give each its own.")
-            read_table(config.data.table, config.data.columns)
+            read_patients(config)
             configs.append(config)
         except UserError as error:
             problems.append(str(error))

@@ -1,19 +1,42 @@
-"""What the cells of a clinical table mean. Each parser raises ValueError with what it expects."""
+"""What the words and scores in a clinical table's cells mean. Each parser raises ValueError with what it expects."""
 
 import re
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
-from common.clinical.patient import Split
+from common.clinical.patient import Gleason, Race, Split, Treatment
 
-MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "unknown", "x", "?", "-", ".", "[not available]", "[unknown]"}
-NO = {"0", "no", "n", "false", "negative", "neg", "absent"}
-YES = {"1", "yes", "y", "true", "positive", "pos", "present", "possible", "probable"}
-SPLITS: dict[str, Split] = {
-    "train": "train",
-    "training": "train",
-    "validation": "validation",
-    "val": "validation",
-    "test": "test",
+T = TypeVar("T")
+
+MISSING = {
+    *("", "na", "n/a", "n.a.", "#n/a", "nan", "null", "unknown", "missing", "x", "?", "-", "--", ".", "\N{EN DASH}"),
+    *("not available", "not applicable", "not evaluated", "not reported", "not done", "discrepancy"),
+    *("nx", "pnx", "rx", "tx", "ctx"),  # not assessed
 }
+NO = ("0", "no", "n", "false", "negative", "neg", "absent")
+YES = ("1", "yes", "y", "true", "positive", "pos", "present", "possible", "probable")
+FINDINGS = dict.fromkeys(NO, False) | dict.fromkeys(YES, True)
+SPLITS: dict[Split, tuple[str, ...]] = {"train": ("training",), "validation": ("val",), "test": ()}
+RACES: dict[Race, tuple[str, ...]] = {
+    "white": ("caucasian", "white or caucasian"),
+    "black": ("african american", "black or african american"),
+    "asian": (),
+    "other": ("american indian or alaska native", "native hawaiian or other pacific islander", "multiple", "mixed"),
+}
+TREATMENTS: dict[Treatment, tuple[str, ...]] = {
+    "prostatectomy": ("radical prostatectomy", "surgery", "rp", "rarp", "ralp"),
+    "radiotherapy": ("radiation", "radiation therapy", "rt", "ebrt", "imrt", "sbrt", "brachytherapy"),
+    "surveillance": ("active surveillance", "as"),
+    "other": (),
+}
+
+
+class Implausible(Exception):
+    """A value that is understood but cannot be right. It is listed and counts as missing; the table still loads."""
+
+
+def is_missing(cell: str) -> bool:
+    return cell.casefold().strip("[]") in MISSING
 
 
 def whole(cell: str) -> str:
@@ -21,19 +44,87 @@ def whole(cell: str) -> str:
     return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", cell)
 
 
-def finding(cell: str) -> bool:
-    word = whole(cell).casefold()
-    if word not in YES | NO:
-        raise ValueError("yes or no, 1 or 0, positive or negative (readings from 0 to 3 go in an _mri column)")
-    return word in YES
+def plain(text: str) -> str:
+    """Lower case, with one space for each run of spaces, hyphens and underscores."""
+    return re.sub(r"[\s_-]+", " ", text.casefold()).strip()
 
 
-def reading(cell: str) -> bool:
-    """A radiologist's call, perhaps on four levels. Any level above negative is positive."""
-    return whole(cell) in ("2", "3") or finding(cell)
+def _one_of(words: Mapping[str, T], expected: str) -> Callable[[str], T]:
+    def parse(cell: str) -> T:
+        if (word := whole(cell)).startswith("-") or plain(word) not in words:
+            raise ValueError(expected)
+        return words[plain(word)]
+
+    return parse
 
 
-def split(cell: str) -> Split:
-    if cell.casefold() not in SPLITS:
-        raise ValueError("train, validation or test")
-    return SPLITS[cell.casefold()]
+def _category(spellings: Mapping[T, tuple[str, ...]]) -> Callable[[str], T]:
+    *others, last = map(str, spellings)
+    words = {word: value for value, more in spellings.items() for word in (str(value), *more)}
+    return _one_of(words, f"{', '.join(others)} or {last}")
+
+
+finding = _one_of(FINDINGS, "yes or no, 1 or 0, positive or negative")
+label = _one_of(FINDINGS, "yes or no, 1 or 0, positive or negative (readings from 0 to 3 go in an _mri column)")
+# A radiologist's call, perhaps on four levels. Any level above negative is positive.
+reading = _one_of(FINDINGS | {"2": True, "3": True}, "yes or no, or a level from 0 to 3")
+margin = _one_of(FINDINGS | {"r0": False, "r1": True, "r2": True}, "yes or no, or R0 to R2")
+nodes = _one_of(FINDINGS | {"n0": False, "pn0": False, "n1": True, "pn1": True}, "yes or no, N0 or N1")
+split = _category(SPLITS)
+race = _category(RACES)
+treatment = _category(TREATMENTS)
+
+
+def stage(cell: str) -> str:
+    found = re.fullmatch(r"c?t?([12][abc]?|3[ab]?|4)", whole(cell).casefold().replace(" ", ""))
+    if not found:
+        raise ValueError("a clinical T stage such as T1c or cT2a")
+    return f"T{found[1]}"
+
+
+def _each_lesion(cell: str) -> list[str]:
+    """A cell may hold a value for each lesion, of which the highest counts."""
+    return [part for part in re.split(r"\s*[,;|]\s*", whole(cell)) if not is_missing(part)]
+
+
+def _level(prefix: str, least: int) -> Callable[[str], int | None]:
+    def parse(cell: str) -> int | None:
+        levels = [re.fullmatch(rf"(?:{prefix})? ?([{least}-5])", part.casefold()) for part in _each_lesion(cell)]
+        if not all(levels):
+            raise ValueError(f"a whole number from {least} to 5")
+        return max((int(level[1]) for level in levels if level), default=None)
+
+    return parse
+
+
+pirads = _level("pi-?rads", 1)
+grade_group = _level("gg|isup|grade group", 0)
+pattern = _level("", 0)
+
+
+def gleason(cell: str) -> Gleason | None:
+    return max(map(_one_gleason, _each_lesion(cell)), key=lambda score: (score.group, score.primary or 0), default=None)
+
+
+def _one_gleason(text: str) -> Gleason:
+    text = re.sub(r"gleason|score|gs|\s", "", text.casefold())
+    found = re.fullmatch(r"(?:(\d+)[=(])?\(?([0-5])\+([0-5])\)?(?:[=(](\d+)\)?)?", text)
+    if found:
+        primary, secondary = int(found[2]), int(found[3])
+        if {int(total) for total in (found[1], found[4]) if total} - {primary + secondary}:
+            raise Implausible("its patterns do not add up to its sum")
+        return from_patterns(primary, secondary)
+    if text == "7":
+        raise Implausible("it may be 3+4 or 4+3")
+    if text not in (sums := {"6": Gleason(1, 3, 3), "8": Gleason(4), "9": Gleason(5), "10": Gleason(5, 5, 5)}):
+        raise ValueError("a Gleason score such as 3+4")
+    return sums[text]
+
+
+def from_patterns(primary: int, secondary: int) -> Gleason:
+    total = primary + secondary
+    if total == 0:
+        return Gleason(0)
+    if 0 in (primary, secondary) or (total == 7 and 5 in (primary, secondary)):
+        raise Implausible(f"{primary}+{secondary} has no grade group")
+    return Gleason(1 if total <= 6 else primary - 1 if total == 7 else 4 if total == 8 else 5, primary, secondary)

@@ -1,25 +1,37 @@
-"""One patient's record. It never leaves the site."""
+"""One patient's record, and the split it belongs to."""
 
 import hashlib
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from typing import Literal, NamedTuple
 
 Split = Literal["train", "validation", "test", "held_out"]
 Label = Literal["epe", "svi"]
 LabelSource = Literal["best", "pathology", "mri"]
+Race = Literal["white", "black", "asian", "other"]
+Treatment = Literal["prostatectomy", "radiotherapy", "surveillance", "other"]
+Vendor = Literal["siemens", "ge", "philips", "other"]
 
-# Every name that a site may map to a header of its own.
-COLUMNS = (
-    *("patient", "split", "epe", "epe_pathology", "epe_mri", "svi", "svi_pathology", "svi_mri"),
-    *("age", "race", "psa", "gleason", "gleason_primary", "gleason_secondary", "grade_group"),
-    *("specimen_gleason", "clinical_t", "cores_positive", "cores_total", "pirads", "cspca", "mri_date"),
-    *("treatment", "treatment_date", "rt_end_date", "adt", "salvage_date", "margin", "nodes"),
-    *("recurrence", "followup_days", "followup_months"),
-)
+
+class Gleason(NamedTuple):
+    """ISUP grade group 0 is no cancer. A bare sum of 8 or 9 gives the group but not the patterns."""
+
+    group: int
+    primary: int | None = None
+    secondary: int | None = None
+
+
+class PsaTest(NamedTuple):
+    day: date
+    value: Decimal  # ng/mL; 0 if undetectable. Exact, since in floating point 2.3 - 0.3 is less than 2.
 
 
 @dataclass(frozen=True)
 class Patient:
+    """None is missing. No field holds free text but the ID."""
+
     id: str
     split: Split | None = None
     epe: bool | None = None
@@ -29,14 +41,53 @@ class Patient:
     svi_pathology: bool | None = None
     svi_mri: bool | None = None
 
+    age: float | None = None
+    race: Race | None = None
+    psa: float | None = None
+    gleason: Gleason | None = None  # at biopsy
+    grade_group: int | None = None
+    clinical_t: str | None = None  # "T1" to "T4", perhaps with its letter
+    cores_positive: int | None = None
+    cores_total: int | None = None
+    pirads: int | None = None
+    cspca: bool | None = None
+    covariates: Mapping[str, float | None] = field(default_factory=dict)
+
+    mri_date: date | None = None
+    vendor: Vendor | None = None
+    field_strength_tesla: float | None = None
+
+    treatment: Treatment | None = None
+    treatment_date: date | None = None
+    rt_end_date: date | None = None
+    adt: bool | None = None
+    salvage_date: date | None = None
+    specimen_gleason: Gleason | None = None
+    margin: bool | None = None
+    nodes: bool | None = None
+
+    recurrence: bool | None = None
+    followup_days: float | None = None  # to the recurrence, if there was one
+    psa_history: tuple[PsaTest, ...] = ()  # in order of time
+
     def label(self, label: Label, source: LabelSource) -> bool | None:
         values = (getattr(self, column) for column in label_columns(label, source))
         return next((value for value in values if value is not None), None)
 
     def split_at(self, site: str) -> Split:
         """The table's split, or else 60 / 15 / 25 by a hash that nothing but the two names can move."""
-        place = int.from_bytes(hashlib.sha256(f"{site}\n{self.id}".encode()).digest()[:8]) / 2**64
+        place = int.from_bytes(hashlib.sha256(f"{site}\n{unpadded(self.id)}".encode()).digest()[:8]) / 2**64
         return self.split or ("train" if place < 0.6 else "validation" if place < 0.75 else "test")
+
+    @property
+    def clock_start(self) -> date | None:
+        """Follow-up is counted from surgery, or from the end of radiotherapy."""
+        return self.rt_end_date if self.treatment == "radiotherapy" else self.treatment_date
+
+
+def unpadded(identifier: str) -> str:
+    """An ID without the leading zeros that a spreadsheet may or may not have kept."""
+    return (identifier.lstrip("0") or "0") if identifier.isdigit() else identifier
 
 
 def label_columns(label: Label, source: LabelSource) -> tuple[str, ...]:

@@ -19,6 +19,10 @@ class Grid:
     margin_mm: float = 5.0
 
     @property
+    def organ_name(self) -> str:
+        return self.organ.replace("_", " ")
+
+    @property
     def shape(self) -> Shape:
         """The published field of view at this spacing."""
         return tuple(round(e / s) for e, s in zip(EXTENT_MM_ZYX[self.organ], self.spacing_mm_zyx, strict=True))

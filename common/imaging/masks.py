@@ -1,6 +1,7 @@
-"""Bring an organ's mask onto the network's spacing, along the scan's own axes, and add its margin."""
+"""Check an organ's mask, bring it onto the network's spacing along the scan's own axes, and add its margin."""
 
 import itertools
+from dataclasses import dataclass
 
 import numpy as np
 import SimpleITK as sitk
@@ -12,27 +13,61 @@ from common.imaging.box import Box
 from common.imaging.grid import Grid
 
 SPECK_FRACTION = 0.02  # of the mask's volume
+# A segmentation has failed if it has more pieces than this, or if too little of it is in its main ones.
+MAX_PIECES = 100
+MAIN_PIECES, MIN_MAIN_FRACTION = {"prostate": 1, "seminal_vesicle": 6}, 0.8
 MIN_FRACTION_IN_SCAN = 0.5
 MIN_VOLUME_MM3 = 100
 MAX_EXTENT_MM = 300
 SMOOTHING_MM = 1.0
 
 
-def organ_region(mask: sitk.Image, scan: sitk.Image, grid: Grid) -> tuple[NDArray[np.bool_], Box]:
-    """The dilated, smoothed mask and its box, in voxels of the grid's spacing from the scan's origin."""
-    spacing = np.array(grid.spacing_mm_zyx)
-    organ = _without_specks(mask)
-    corners = itertools.product(*[(-1.0, float(n)) for n in organ.GetSize()])
-    points = [organ.TransformContinuousIndexToPhysicalPoint(corner) for corner in corners]
-    axes = np.reshape(scan.GetDirection(), (3, 3))
-    voxels = (np.subtract(points, scan.GetOrigin()) @ axes)[:, ::-1] / spacing
-    drawn_mm3 = sitk.GetArrayViewFromImage(organ).sum() * np.prod(organ.GetSpacing())
-    extent_mm = np.multiply(organ.GetSize(), organ.GetSpacing()).max()
-    if drawn_mm3 < MIN_VOLUME_MM3 or extent_mm > MAX_EXTENT_MM:
+@dataclass(frozen=True)
+class Cleaned:
+    image: sitk.Image  # zeros and ones, cropped
+    mm3: float
+    specks: int  # that were removed
+
+
+def cleaned(mask: sitk.Image, organ: str) -> Cleaned:
+    """Stray islands would widen the box and shift the organ."""
+    values = sitk.GetArrayViewFromImage(mask)
+    top = np.nanmax(values)
+    if not top > 0:
+        raise ImageError("the mask is empty; segment the organ again")
+    # Half of the smallest label suits whole-number labels and probabilities alike.
+    drawn = values > min(top, 1) / 2
+    box = Box.around(drawn).grown(1) & Box.whole(drawn.shape)
+    pieces, count = ndimage.label(drawn[box.slices], np.ones((3, 3, 3)))
+    sizes = np.bincount(pieces.ravel())
+    sizes[0] = 0
+    if count > MAX_PIECES or np.sort(sizes)[-MAIN_PIECES[organ] :].sum() < MIN_MAIN_FRACTION * sizes.sum():
         raise ImageError(
-            f"the mask holds {drawn_mm3 / 1000:.2g} mL and spans {extent_mm:.0f} mm, which fits no organ; "
+            f"the mask is in {count} pieces, and the largest is {sizes.max() / sizes.sum():.0%} of it; "
+            "the segmentation has failed, so redo it"
+        )
+    large = sizes >= SPECK_FRACTION * sizes.sum()
+    kept = large[pieces]
+    tight = Box.around(kept).grown(1) & Box.whole(kept.shape)
+    image: sitk.Image = sitk.GetImageFromArray(kept[tight.slices].astype(np.float32))
+    image.CopyInformation(mask[tight.moved(box.start).slices[::-1]])
+    mm3 = float(sizes[large].sum() * np.prod(mask.GetSpacing()))
+    extent_mm = np.multiply(image.GetSize(), image.GetSpacing()).max()
+    if mm3 < MIN_VOLUME_MM3 or extent_mm > MAX_EXTENT_MM:
+        raise ImageError(
+            f"the mask holds {mm3 / 1000:.2g} mL and spans {extent_mm:.0f} mm, which fits no organ; "
             "check the segmentation, and that its spacing is in millimetres"
         )
+    return Cleaned(image, mm3, count - int(large.sum()))
+
+
+def aligned(organ: Cleaned, scan: sitk.Image, grid: Grid) -> tuple[NDArray[np.bool_], Box]:
+    """The mask in a box with room for its margin, in voxels of the grid's spacing from the scan's origin."""
+    spacing = np.array(grid.spacing_mm_zyx)
+    corners = itertools.product(*[(-1.0, float(n)) for n in organ.image.GetSize()])
+    points = [organ.image.TransformContinuousIndexToPhysicalPoint(corner) for corner in corners]
+    axes = np.reshape(scan.GetDirection(), (3, 3))
+    voxels = (np.subtract(points, scan.GetOrigin()) @ axes)[:, ::-1] / spacing
     box = Box.of(np.floor(voxels.min(0)), np.ceil(voxels.max(0)) + 1)
     box = box.grown(np.ceil((grid.margin_mm + SMOOTHING_MM) / spacing))
 
@@ -43,31 +78,18 @@ def organ_region(mask: sitk.Image, scan: sitk.Image, grid: Grid) -> tuple[NDArra
     if inside.size:
         origin = scan.GetOrigin() + axes @ (box.start * spacing)[::-1]
         geometry = (origin.tolist(), spacing[::-1].tolist(), scan.GetDirection())
-        aligned = sitk.Resample(organ, box.shape[::-1], sitk.Transform(), sitk.sitkLinear, *geometry)
-        inside = sitk.GetArrayViewFromImage(aligned) >= 0.5
-    if (fraction := inside.sum() * spacing.prod() / drawn_mm3) < MIN_FRACTION_IN_SCAN:
+        resampled = sitk.Resample(organ.image, box.shape[::-1], sitk.Transform(), sitk.sitkLinear, *geometry)
+        inside = sitk.GetArrayViewFromImage(resampled) >= 0.5
+    if (fraction := inside.sum() * spacing.prod() / organ.mm3) < MIN_FRACTION_IN_SCAN:
         raise ImageError(f"only {fraction:.0%} of the mask lies in the scan; check that it was drawn on this scan")
+    return inside, box
 
+
+def organ_region(mask: sitk.Image, scan: sitk.Image, grid: Grid) -> tuple[NDArray[np.bool_], Box]:
+    """The dilated, smoothed mask and its box, in the voxels of `aligned`."""
+    spacing = np.array(grid.spacing_mm_zyx)
+    inside, box = aligned(cleaned(mask, grid.organ), scan, grid)
     dilated = ndimage.distance_transform_edt(~inside, spacing) <= grid.margin_mm
     region = inside | (ndimage.gaussian_filter(dilated.astype(np.float32), SMOOTHING_MM / spacing) >= 0.5)
     tight = Box.around(region)
     return region[tight.slices], tight.moved(box.start)
-
-
-def _without_specks(mask: sitk.Image) -> sitk.Image:
-    """The mask as zeros and ones, cropped. Stray islands would widen the box and shift the organ."""
-    values = sitk.GetArrayViewFromImage(mask)
-    top = np.nanmax(values)
-    if not top > 0:
-        raise ImageError("the mask is empty; segment the organ again")
-    # Half of the smallest label suits whole-number labels and probabilities alike.
-    drawn = values > min(top, 1) / 2
-    box = Box.around(drawn).grown(1) & Box.whole(drawn.shape)
-    pieces, _ = ndimage.label(drawn[box.slices], np.ones((3, 3, 3)))
-    sizes = np.bincount(pieces.ravel())
-    sizes[0] = 0
-    kept = (sizes >= min(SPECK_FRACTION * sizes.sum(), sizes.max()))[pieces]
-    tight = Box.around(kept).grown(1) & Box.whole(kept.shape)
-    organ: sitk.Image = sitk.GetImageFromArray(kept[tight.slices].astype(np.float32))
-    organ.CopyInformation(mask[tight.moved(box.start).slices[::-1]])
-    return organ

@@ -50,6 +50,10 @@ def voxel_digest(scan: sitk.Image) -> str:
     return digest(sitk.GetArrayViewFromImage(scan))
 
 
+def require_contrast(scan: sitk.Image) -> None:
+    scan_landmarks(sitk.GetArrayViewFromImage(scan))
+
+
 def fit_correction(scan: sitk.Image) -> Floats:
     """N4's control points for an oriented scan, fitted on its Otsu foreground."""
     foreground = sitk.GetArrayFromImage(sitk.OtsuThreshold(scan, 0, 1, 200)).astype(bool)

@@ -1,4 +1,4 @@
-"""Read a volume from NIfTI, MHA, NRRD or a DICOM series."""
+"""Read a volume from NIfTI, MHA or NRRD, and check any volume's size and geometry."""
 
 import gzip
 import math
@@ -11,46 +11,54 @@ import numpy as np
 import SimpleITK as sitk
 
 from common.errors import ImageError
-from common.imaging.dicom import SHEAR_TOLERANCE_DEGREES, ordered_series
+from common.imaging.dicom.series import SHEAR_TOLERANCE_DEGREES
+from common.imaging.separable import Floats
 
-IMAGE_SUFFIXES = (".nii", ".nii.gz", ".mha", ".nrrd")
 MAX_VOXELS = 2**28
 
 # What goes wrong is reported once, by us, with the patient's name.
 sitk.ProcessObject.SetGlobalWarningDisplay(False)
 
 
-def read_volume(files: Sequence[Path]) -> sitk.Image:
-    """One image file, or the files of one DICOM series, as a float32 volume."""
-    images = [file for file in files if file.name.lower().endswith(IMAGE_SUFFIXES)]
-    if len(images) > 1:
-        names = ", ".join(image.name for image in images[:3])
-        raise ImageError(f"{len(images)} image files match ({names}); make the path match one")
-    sources = images or ordered_series(files)
-    volume = _read_file(sources[0]) if len(sources) == 1 else _read_series(sources)
-    if min(volume.GetSize()) < 2:
-        raise ImageError(f"{sources[0]} holds one slice, not a volume")
-    axes = np.reshape(volume.GetDirection(), (3, 3))
-    if np.abs(axes.T @ axes - np.eye(3)).max() > math.sin(math.radians(SHEAR_TOLERANCE_DEGREES)):
-        raise ImageError(f"the axes of {sources[0]} are sheared; export it on a rectangular grid")
-    return volume
-
-
-def _read_series(files: Sequence[Path]) -> sitk.Image:
+def read_volume(file: Path) -> sitk.Image:
+    """As float32."""
     try:
-        volume: sitk.Image = sitk.ReadImage([str(file) for file in files], sitk.sitkFloat32, "GDCMImageIO")
-    except RuntimeError as error:
-        for file in files:  # To name the one at fault.
-            _read_file(file)
-        raise ImageError(f"the slices in {files[0].parent} differ in size; export the series again") from error
-    return volume
-
-
-def _read_file(file: Path) -> sitk.Image:
-    try:
-        return _decode(file)
+        volume = _decode(file)
     except (RuntimeError, OSError, EOFError, zlib.error) as error:
+        if "orthonormal" in str(error):
+            raise _sheared(file) from error
         raise ImageError(f"{file} is damaged or is not an image; export it again") from error
+    if min(volume.GetSize()) < 2:
+        raise ImageError(f"{file} holds one slice, not a volume; export the whole series")
+    _require_rectangular(np.reshape(volume.GetDirection(), (3, 3)), file)
+    return volume
+
+
+def placed(values: Floats, origin: Floats, steps: Floats, name: object) -> sitk.Image:
+    """An image of (z, y, x) values. The columns of `steps` lead to the next voxel in x, y and z, in LPS millimetres."""
+    spacing = np.linalg.norm(steps, axis=0)
+    if not spacing.min() > 0:
+        raise _sheared(name)
+    _require_rectangular(steps / spacing, name)
+    image: sitk.Image = sitk.GetImageFromArray(values)
+    image.SetOrigin(origin.tolist())
+    image.SetSpacing(spacing.tolist())
+    image.SetDirection((steps / spacing).ravel().tolist())
+    return image
+
+
+def require_size(name: object, size: Sequence[int]) -> None:
+    if math.prod(size) > MAX_VOXELS:
+        raise ImageError(f"{name} has {math.prod(size):,} voxels; the limit is {MAX_VOXELS:,}")
+
+
+def _require_rectangular(axes: Floats, name: object) -> None:
+    if np.abs(axes.T @ axes - np.eye(3)).max() > math.sin(math.radians(SHEAR_TOLERANCE_DEGREES)):
+        raise _sheared(name)
+
+
+def _sheared(name: object) -> ImageError:
+    return ImageError(f"the axes of {name} are sheared; export it on a rectangular grid")
 
 
 def _decode(file: Path) -> sitk.Image:
@@ -60,8 +68,7 @@ def _decode(file: Path) -> sitk.Image:
     size = reader.GetSize()
     if len(size) != 3 or reader.GetNumberOfComponents() != 1:
         raise ImageError(f"{file} is not one 3D grey-scale volume (its size is {size}); export one volume")
-    if math.prod(size) > MAX_VOXELS:
-        raise ImageError(f"{file} has {math.prod(size):,} voxels; the limit is {MAX_VOXELS:,}")
+    require_size(file, size)
     if file.name.lower().endswith((".nii", ".nii.gz")):
         # ITK fills the rest of a truncated NIfTI file with zeros and says nothing.
         offset, bits = (float(reader.GetMetaData(key)) for key in ("vox_offset", "bitpix"))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, get
 
 import numpy as np
 
+from common.clinical.eligibility import Rule
 from common.clinical.patient import Label, LabelSource, Patient, Split
 from common.console import progress_bar
 from common.imaging.box import Box
@@ -46,6 +47,7 @@ class Case:
     split: Split
     label: bool | None = None
     scan: Scan | None = None
+    failed_rule: Rule | None = None  # for a patient who is not eligible, and so in no split
 
 
 T = TypeVar("T")
@@ -106,6 +108,8 @@ class Question(Frozen):
     sends: ClassVar[str]
     # Whether the answer describes positives and negatives apart, so that each must be a large enough group.
     by_class: ClassVar[bool] = False
+    # Whether it is handed the patients who are not eligible, in place of any split.
+    about_ineligible: ClassVar[bool] = False
     # Whether the coordinator keeps the answer for resuming. What is asked every round is in checkpoints instead.
     journalled: ClassVar[bool] = True
 

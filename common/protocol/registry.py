@@ -3,6 +3,7 @@
 import pkgutil
 
 from common.protocol.plugin import Plugin
+from common.protocol.questions import Needs
 from common.settings import require_known
 
 TASKS = {
@@ -15,3 +16,7 @@ def task_type(kind: str) -> type[Plugin]:
     require_known("kind", [kind], TASKS)
     plugin: type[Plugin] = pkgutil.resolve_name(TASKS[kind])
     return plugin
+
+
+def default_needs() -> dict[str, Needs]:
+    return {kind: task_type(kind)(kind=kind).needs() for kind in TASKS}

@@ -6,7 +6,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, StrictInt, ValidationInfo, model_validator
 
+from common.clinical.eligibility import Eligibility
 from common.clinical.patient import Split
+from common.clinical.recurrence import RecurrenceRules
 from common.protocol.encoding import MAX_SITES
 from common.protocol.masking import MIN_ROSTER
 from common.protocol.plugin import Plugin
@@ -38,6 +40,8 @@ class Study(Settings):
     held_out_sites: tuple[Name, ...] = ()
     quorum: Count | None = None
     deadline_seconds: Annotated[float, Field(gt=0)] | None = None
+    eligibility: Eligibility | None = None
+    recurrence: RecurrenceRules = Field(default_factory=RecurrenceRules)
     privacy: Privacy | None = None
     task: tuple[Annotated[SerializeAsAny[Plugin], BeforeValidator(_task)], ...]
 

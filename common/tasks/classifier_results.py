@@ -10,6 +10,7 @@ from common.protocol.study import Study
 from common.settings import Frozen
 from common.stats.classification import METRICS, Performance
 from common.stats.estimate import Estimate, Unavailable
+from common.tasks.exclusions import Excluded
 from common.tasks.rounds import Round
 
 Group = Literal["test", "held_out"]
@@ -39,6 +40,7 @@ class ClassifierResult(Frozen):
     training_patients: Mapping[str, int]
     validation_patients: Mapping[str, int]
     devices: Mapping[str, str]
+    ineligible: Mapping[str, Excluded | str]
     sites: Mapping[str, SiteResult]
     pooled: Mapping[Group, Mapping[str, Estimate]]
     history: tuple[Round, ...]

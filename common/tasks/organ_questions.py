@@ -19,6 +19,7 @@ from common.protocol.privacy import Steps
 from common.protocol.questions import Answer, Case, CollectQuestion, SumQuestion, TrainQuestion, Visit
 from common.stats.classification import Performance, performance
 from common.tasks.counting import CountClasses, CountPatients
+from common.tasks.exclusions import CountExclusions
 from common.tasks.organ_model import network_with
 from common.tasks.organ_task import OrganTask
 from common.tasks.rounds import Loss
@@ -196,7 +197,7 @@ class Score(CollectQuestion[Performance]):
 
 
 QUESTIONS = (
-    *(DescribeDevice, TimeStep, CountPatients, CountClasses),
+    *(DescribeDevice, TimeStep, CountExclusions, CountPatients, CountClasses),
     *(SumLandmarks, Train, ValidationLoss, SumValidationLogits, Score),
 )
 

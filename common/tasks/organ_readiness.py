@@ -11,6 +11,7 @@ from common.protocol.plugin import Answers, Conversation, Run, together
 from common.protocol.readiness import Readiness
 from common.protocol.study import Study
 from common.tasks.counting import Classes, CountClasses, CountPatients, Patients
+from common.tasks.exclusions import count_exclusions, exclusions_in_words
 from common.tasks.organ_questions import DescribeDevice, Pace, TimeStep
 from common.tasks.organ_study import starting_model
 from common.tasks.organ_task import OrganTask
@@ -24,7 +25,8 @@ ByClass = Mapping[Split, Answers[Classes]]
 def assess(task: OrganTask, run: Run) -> Conversation[Readiness]:
     study = run.study
     sites = {split: [site for site in study.sites if split in study.splits_at(site)] for split in SPLITS}
-    devices, paces, *answers = yield from together(
+    excluded, devices, paces, *answers = yield from together(
+        count_exclusions(run),
         run.collect(DescribeDevice(), study.sites),
         run.collect(TimeStep(), study.train_sites),
         *(
@@ -42,6 +44,7 @@ def assess(task: OrganTask, run: Run) -> Conversation[Readiness]:
         site: {
             **{split.replace("_", " "): _cell(site, counts[split], classes[split]) for split in SPLITS},
             "device": str(devices.released[site]),
+            "not eligible": exclusions_in_words(excluded[site]) if excluded else "",
         }
         for site in present
     }

@@ -15,6 +15,7 @@ from common.protocol.plugin import Conversation, Run, Total, together
 from common.tasks import organ_questions as questions
 from common.tasks.classifier_results import ClassifierResult, pooled_results, site_results
 from common.tasks.counting import CountClasses
+from common.tasks.exclusions import count_exclusions
 from common.tasks.organ_model import ModelInfo, network_with, read_model, write_model
 from common.tasks.organ_task import OrganTask
 from common.tasks.rounds import train_rounds
@@ -23,7 +24,8 @@ from common.tasks.rounds import train_rounds
 def train_and_score(task: OrganTask, run: Run) -> Conversation[ClassifierResult]:
     study = run.study
     start, weights = starting_model(task, run)
-    devices, classes, landmarks = yield from together(
+    excluded, devices, classes, landmarks = yield from together(
+        count_exclusions(run),
         run.collect(questions.DescribeDevice(), study.sites),
         run.collect(CountClasses(), study.train_sites),
         _landmarks(run, start),
@@ -73,6 +75,7 @@ def train_and_score(task: OrganTask, run: Run) -> Conversation[ClassifierResult]
         training_patients=trained.training_patients,
         validation_patients=trained.validation_patients,
         devices={site: str(device) for site, device in devices.released.items()},
+        ineligible=excluded,
         sites=results,
         pooled=pooled_results(results),
         history=trained.history,

@@ -8,6 +8,7 @@ import jinja2
 from common.errors import UserError
 from common.stats.classification import DRAWS, METRICS
 from common.storage import read_json, write_text
+from common.tasks.exclusions import exclusions_in_words
 from server.report import figures, tables
 from server.report.incidents import incident_rows
 
@@ -38,6 +39,7 @@ def write_report(folder: Path) -> Path:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("server.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
+    environment.globals["exclusions_in_words"] = exclusions_in_words
     page = environment.get_template("report.html.j2").render(
         **results,
         missed=incident_rows(results["incidents"]),

@@ -28,7 +28,7 @@ def test_defaults_and_paths_relative_to_the_file(tmp_path):
         (MINIMAL + "[policy]\nmin_patients = true", "min_patients: should be a valid integer"),
         (MINIMAL + "[policy]\nmin_patients = 0", "greater than or equal to 1"),
         (MINIMAL + '[data.columns]\npatients = "MRN"', "did you mean 'patient'"),
-        (MINIMAL + 't2 = "mri"', "must hold {patient}"),
+        (MINIMAL + 't2 = "mri/{id}"', "only {patient} stands for"),
         (MINIMAL + r't2 = "C:\mri\{patient}"', "write paths with /"),
         ('device = "gpu"\n' + MINIMAL, "unknown device 'gpu'"),
         (MINIMAL.replace("yale", "../yale"), "must start with a letter or digit"),

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 import SimpleITK as sitk
@@ -58,9 +59,9 @@ def test_bad_patients_are_listed_and_do_not_stop_the_others(sites):
     assert len(done.stderr.splitlines()) == 6
     listed = (sites / "site_configs/state/north/problems.txt").read_text()
     for patient, reason in {
-        missing: "no file at",
-        gap: "a slice is missing",
-        cut: f"{sites}/site_configs/../north/mri/{cut}/005.dcm is damaged",
+        missing: "T2: no file at",
+        gap: "T2: a slice is missing",
+        cut: f"T2: {sites}/site_configs/../north/mri/{cut}/005.dcm is damaged",
         copy: f"its scan is the same as that of {original}",
     }.items():
         assert f"{patient} is left out of epe and svi: {reason}" in done.stderr
@@ -76,7 +77,7 @@ def test_an_unknown_site_is_one_message(tmp_path):
 def test_a_patient_id_is_not_a_pattern_or_a_path(tmp_path):
     for name in ("a1.nii", "a[1].nii"):
         (tmp_path / name).touch()
-    assert find_files(f"{tmp_path}/{{patient}}.nii", "a[1]") == [tmp_path / "a[1].nii"]
+    assert find_files(f"{tmp_path}/{{patient}}.nii", "a[1]") == [str(tmp_path / "a[1].nii")]
     for patient in ("a*", "..", "../a1"):
         with pytest.raises(ImageError):
             find_files(f"{tmp_path}/{{patient}}", patient)
@@ -85,4 +86,15 @@ def test_a_patient_id_is_not_a_pattern_or_a_path(tmp_path):
 def test_a_star_does_not_reach_another_patients_files(tmp_path):
     for name in ("10_t2.nii", "case21.nii", "case1_t2.nii", "1.nii"):
         (tmp_path / name).touch()
-    assert [file.name for file in find_files(f"{tmp_path}/*{{patient}}*.nii", "1")] == ["1.nii", "case1_t2.nii"]
+    assert [Path(file).name for file in find_files(f"{tmp_path}/*{{patient}}*.nii", "1")] == ["1.nii", "case1_t2.nii"]
+
+
+def test_leading_zeros_are_matched_unless_they_tell_patients_apart(tmp_path):
+    for name in ("001234.nii", "7.nii", "05.nii", "005.nii"):
+        (tmp_path / name).touch()
+    pattern = f"{tmp_path}/{{patient}}.nii"
+    assert [Path(find_files(pattern, patient)[0]).name for patient in ("1234", "007")] == ["001234.nii", "7.nii"]
+    with pytest.raises(ImageError, match="no file at"):
+        find_files(pattern, "007", everyone={"7", "007"})
+    with pytest.raises(ImageError, match="could be those of 005 or 05"):
+        find_files(pattern, "5")

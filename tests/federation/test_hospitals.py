@@ -38,11 +38,12 @@ def plant_canaries(folder):
             data.save_as(file)
         edit_table(folder, site, lambda row: {"race": CANARY, f"note {CANARY}": CANARY})
         with (folder / site / "clinical.csv").open("a") as table:
-            table.write(f"{CANARY}-without-scans,1,1\n")
+            table.write(f"{CANARY}-without-scans,70,{CANARY}\n")
         next((folder / site).glob("mri/*0002/*.dcm")).write_text(CANARY)
         (folder / site).rename(folder / f"{site}-{CANARY}")
         config = folder / f"{site}.toml"
         config.write_text(config.read_text().replace(f'"{site}/', f'"{site}-{CANARY}/'))
+        config.write_text(config.read_text() + f'[data.codes.race]\n{CANARY} = "other"\n')
 
 
 @pytest.fixture(scope="module")
@@ -217,6 +218,7 @@ def test_killing_a_site_the_link_and_the_run_changes_no_weight(federation):
 
 def test_purging_leaves_no_trace_of_patients_and_keeps_the_records(federation):
     state = federation.folder / "state/north"
+    assert CANARY in federation.client("check", "north").ends()
     assert "stop it first" in federation.client("purge", "north").ends(2)
     federation.clients["north"].die()
     federation.client("purge", "north").ends()

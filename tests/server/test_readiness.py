@@ -4,7 +4,8 @@ from common.errors import UserError
 from common.protocol.plugin import Answers
 from common.tasks.rounds import Loss, Position, Round, _validated
 from common.tasks.schedule import Plateau
-from tests.studies import SMALL, edit_table, replace_in, results, run
+from server.report.page import write_report
+from tests.studies import SMALL, edit_table, patients, replace_in, results, run
 
 
 def test_every_problem_is_listed_at_once(sites):
@@ -42,3 +43,24 @@ def test_a_model_does_not_win_because_a_hard_site_was_away():
         position = position.model_copy(update={"history": (*position.history, done)})
         position = _validated(position, Answers({s: Loss(patients=5, total=t) for s, t in losses.items()}, {}))
         assert position.best_round == (1, 1, 3, 3)[number - 1]
+
+
+def test_eligibility_holds_at_every_site_and_its_counts_pass_the_gate(sites):
+    replace_in(sites / "west.toml", "min_patients = 1", "min_patients = 4")
+    for site, irradiated, incomplete in (("north", 3, 2), ("east", 0, 0), ("west", 5, 1)):
+        edit_table(sites, site, lambda row: {"treatment": "RP"})
+        for index, name in enumerate(patients(site)[: irradiated + incomplete]):
+            change = {"treatment": "RT"} if index < irradiated else {"psa": ""}
+            edit_table(sites, site, lambda row, name=name, change=change: row["patient"] == name and change)
+    folder = run(
+        sites, kinds=["epe"], rounds=1, extra='[eligibility]\ntreatments = ["prostatectomy"]\ncomplete_risk_data = true'
+    )
+    assert results(folder)["ineligible"] == {
+        "north": {"complete_risk_data": 2, "treatments": 3},
+        "east": "undefined: there are no such patients",
+        "west": {"several_rules": 6},
+    }
+    assert results(folder)["training_patients"]["north"] == len(
+        set(patients("north", "train")) - set(patients("north")[:5])
+    )
+    assert "north: 2 by complete_risk_data, 3 by treatments; east: none" in write_report(folder).read_text()

@@ -7,6 +7,7 @@ import safetensors.torch
 import torch
 from sklearn.metrics import log_loss, roc_auc_score
 
+from common.clinical.layout import Layout
 from common.clinical.table import read_table
 from common.errors import UserError
 from common.imaging import preprocessing as steps
@@ -16,12 +17,13 @@ from common.imaging.reading import read_volume
 from common.locks import holding
 from common.models.organ_net import OrganNet
 from common.storage import read_arrays
+from tests.exams import read_series
 from tests.studies import edit_table, model_bytes, patients, replace_in, results, run
 
 
 def cutout(sites, site, patient, grid):
-    scan = steps.orient(read_volume(sorted((sites / site / "mri" / patient).iterdir())))
-    mask = read_volume([sites / site / "masks" / f"{patient}_prostate.nii.gz"])
+    scan = steps.orient(read_series((sites / site / "mri" / patient).iterdir()))
+    mask = read_volume(sites / site / "masks" / f"{patient}_prostate.nii.gz")
     return steps.cut_out(scan, steps.fit_correction(scan), mask, grid)
 
 
@@ -35,7 +37,7 @@ def score_from_files(sites, model, site, names):
     for volume, name in zip(volumes, names, strict=True):
         voxels, box = steps.network_input(cutout(sites, site, name, grid), np.array(info["landmarks"]), grid)
         volume[0][box.slices] = voxels
-    labels = {p.id: p.epe for p in read_table(sites / site / "clinical.csv", {}).patients}
+    labels = {p.id: p.epe for p in read_table(sites / site / "clinical.csv", Layout()).patients}
     return network(torch.from_numpy(volumes)).sigmoid().tolist(), [labels[name] for name in names]
 
 

@@ -55,7 +55,7 @@ def test_n4_is_simpleitks(patient):
 
 
 def test_n4_on_a_sample_of_a_real_scan_is_close_to_n4_on_all_of_it(public_data, monkeypatch):
-    t2 = steps.orient(read_volume([whole_scans("sv")[-1][0]]))
+    t2 = steps.orient(read_volume(whole_scans("sv")[-1][0]))
     sampled = steps.fit_correction(t2)
     monkeypatch.setattr(bias_field, "MAX_SAMPLES", np.inf)
     error = bias_field.log_bias(sampled - steps.fit_correction(t2), array(t2).shape)
@@ -158,15 +158,15 @@ def test_every_real_scan_preprocesses(public_data):
     pairs = promise12() + whole_scans("prostate")
     assert len(pairs) == 37
     for scan_file, mask_file in pairs:
-        volume = preprocess(read_volume([scan_file]), read_volume([mask_file]))
+        volume = preprocess(read_volume(scan_file), read_volume(mask_file))
         assert np.isfinite(volume).all()
         assert 15 < np.count_nonzero(volume) * 2 / 1000 < 450, scan_file  # mL, with the margin
 
 
 def authors_correlation(public_data):
     scan_file, mask_file = whole_scans("sv")[-1]
-    ours = preprocess(read_volume([scan_file]), read_volume([mask_file]), Grid("seminal_vesicle"), None)
-    theirs = array(read_volume([public_data / "prostate-dx/seminal-vesicles/ProstateDx-01-0049_t2.nii.gz"]))
+    ours = preprocess(read_volume(scan_file), read_volume(mask_file), Grid("seminal_vesicle"), None)
+    theirs = array(read_volume(public_data / "prostate-dx/seminal-vesicles/ProstateDx-01-0049_t2.nii.gz"))
     overlap = signal.correlate(theirs, ours, "same", "fft")
     near = np.subtract(np.unravel_index(overlap.argmax(), overlap.shape), np.array(overlap.shape) // 2)
     shifts = near + np.indices((3, 3, 3)).reshape(3, -1).T - 1

@@ -1,0 +1,174 @@
+"""`client check`: what is usable, what is not, and why. It trains nothing, and nothing of it leaves the site."""
+
+import datetime
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from client.cache import PREPROCESSING_VERSION
+from client.cohort import Cohort, cohort_of
+from client.config import SiteConfig
+from client.locating import MASK_KINDS, Located, locate
+from client.patients import read_patients
+from client.sources import stamps
+from common.clinical.patient import Gleason, Patient, label_columns
+from common.clinical.recurrence import RecurrenceRules, outcome_of
+from common.clinical.table import Table
+from common.errors import ImageError, UserError
+from common.imaging.grid import Grid
+from common.imaging.sources import MaskSource, ScanSource
+from common.parallel import on_all_cores
+from common.protocol.questions import Needs
+from common.protocol.registry import default_needs
+from common.protocol.study import Study
+from common.storage import digest, read_json, write_cached
+
+Findings = dict[str, Any]
+IMAGES = {"t2": "T2", "adc": "ADC", **{str(kind): f"{kind.replace('_', ' ')} mask" for kind in MASK_KINDS}}
+MEASURES = ("t2", "adc", "prostate_ml", "seminal_vesicle_ml", "lesions_ml")
+FLAGS = {
+    "persistent": "its PSA never fell to 0.1 or below after surgery",
+    "unconfirmed": "its last PSA is above 0.2 but unconfirmed, so it counts as censored",
+}
+
+
+@dataclass(frozen=True)
+class _Seen:
+    scan_digest: bytes
+
+
+def check(config: SiteConfig, study: Study | None) -> tuple[dict[str, Any], dict[str, str]]:
+    """What `--json` prints, and each patient's thumbnail."""
+    table = read_patients(config)
+    needs = {key: plugin.needs() for key, plugin in study.plugins.items()} if study else default_needs()
+    lacking = {key: lack for key, need in needs.items() if (lack := _lacking(config, table, need))}
+    keys = [key for key in ("adc", *(f"{kind}_mask" for kind in MASK_KINDS)) if getattr(config.data, key)]
+    located, remarks = locate(config, table, keys) if config.data.t2 else ({}, [])
+    findings = _inspect_all(config, located, list(dict.fromkeys(need.grid for need in needs.values() if need.grid)))
+    patients = [located[patient.id].patient if located else patient for patient in table.patients]
+
+    def scan_of(patient: str, grid: Grid) -> _Seen | str:
+        errors = findings[patient]["errors"]
+        reasons = [f"{IMAGES[key]}: {errors[key]}" for key in ("t2", grid.organ) if key in errors]
+        return reasons[0] if reasons else _Seen(bytes.fromhex(findings[patient]["scan_digest"]))
+
+    cohorts = {k: cohort_of(config, table, patients, n, study, scan_of) for k, n in needs.items() if k not in lacking}
+    rules = study.recurrence if study else RecurrenceRules()
+    everyone = [*patients, *map(Patient, table.left_out)]
+    rows = [_row(patient, table, findings.get(patient.id, {}), cohorts, rules) for patient in everyone]
+    _name_twins(rows, findings)
+    tasks = {key: _summary(cohorts[key]) if key in cohorts else {"usable": 0, "lacks": lacking[key]} for key in needs}
+    unusable_scans = sum("t2" in found["errors"] for found in findings.values())
+    result = {
+        "site": config.name,
+        "synthetic": config.synthetic,
+        "usable": any(any(row["usable"].values()) for row in rows) if cohorts else len(patients) > unusable_scans,
+        "tasks": tasks,
+        "remarks": remarks,
+        "patients": rows,
+    }
+    return result, {patient: found["thumbnail"] for patient, found in findings.items() if "thumbnail" in found}
+
+
+def _lacking(config: SiteConfig, table: Table, needs: Needs) -> str | None:
+    """What the site as a whole lacks for a task."""
+    paths = [key for key in (("t2", f"{needs.grid.organ}_mask") if needs.grid else ()) if not getattr(config.data, key)]
+    lacks = [f"{' and '.join(paths)} in [data]"] if paths else []
+    if needs.label and set(columns := label_columns(needs.label, needs.label_source)).isdisjoint(table.columns):
+        lacks.append(f"a column for {' or '.join(columns)}")
+    return ", and ".join(lacks) or None
+
+
+def _inspect_all(config: SiteConfig, located: Mapping[str, Located], grids: Sequence[Grid]) -> dict[str, Findings]:
+    """Findings are remembered for as long as a patient's files are untouched."""
+    findings: dict[str, Findings] = {}
+    jobs = {}
+    for patient, where in located.items():
+        sources = [s for s in (where.t2, where.adc, *where.masks.values()) if isinstance(s, ScanSource | MaskSource)]
+        try:
+            key = digest(
+                PREPROCESSING_VERSION, grids, [(s.picked, stamps(s.files)) for s in sources], where.adc in sources
+            )
+        except ImageError as error:
+            findings[patient] = {"errors": {"t2": str(error)}, "notes": []}
+            continue
+        entry = config.state / "cache" / "checks" / f"{key}.json"
+        try:
+            findings[patient] = read_json(entry)
+        except (FileNotFoundError, UserError):
+            jobs[patient] = where, grids, entry
+    findings |= zip(jobs, on_all_cores(_inspect, list(jobs.values()), f"{config.name}: checking images"), strict=True)
+    for patient, where in located.items():
+        sources_by_key = {"t2": where.t2, "adc": where.adc} | {str(k): mask for k, mask in where.masks.items()}
+        unfound = {key: reason for key, reason in sources_by_key.items() if isinstance(reason, str)}
+        findings[patient] |= {
+            "errors": findings[patient]["errors"] | unfound,
+            "notes": [*where.notes, *findings[patient]["notes"]],
+        }
+    return findings
+
+
+def _inspect(job: tuple[Located, Sequence[Grid], Path]) -> Findings:
+    from client.inspection import inspect
+
+    located, grids, entry = job
+    write_cached(entry, found := inspect(located, grids))
+    return found
+
+
+def _row(
+    patient: Patient, table: Table, found: Findings, cohorts: Mapping[str, Cohort[_Seen]], rules: RecurrenceRules
+) -> dict[str, Any]:
+    """`problems` keep something from being used; `notes` are for the admin to confirm."""
+    record = {f.name: _as_json(getattr(patient, f.name)) for f in fields(patient) if f.name != "psa_history"}
+    record |= {"epe": patient.label("epe", "best"), "svi": patient.label("svi", "best")}
+    notes = list(found.get("notes", ()))
+    if outcome := outcome_of(patient, rules):
+        record |= {"recurrence": outcome.event, "followup_days": outcome.days}
+        notes += [FLAGS[flag] for flag in outcome.flags]
+    if patient.psa_history and not (outcome and outcome.source == "psa_history"):
+        notes.append("its PSA history is unused without the treatment, its date (or rt_end_date) and a later test")
+    errors = found.get("errors", {})
+    problems = [
+        *([table.left_out[patient.id]] if patient.id in table.left_out else table.problems.get(patient.id, ())),
+        *(f"{name}: {errors[key]}" for key, name in IMAGES.items() if key in errors),
+        *(cohort.left_out[patient.id] for cohort in cohorts.values() if patient.id in cohort.left_out),
+    ]
+    return {
+        **record,
+        **{key: found.get(key) for key in MEASURES},
+        "usable": {key: patient.id not in cohort.left_out for key, cohort in cohorts.items()},
+        "problems": list(dict.fromkeys(problems)),
+        "notes": notes,
+    }
+
+
+def _name_twins(rows: Sequence[dict[str, Any]], findings: Mapping[str, Findings]) -> None:
+    """Both patients of one scan are told of it, even where no task is set up to leave one out."""
+    owners: dict[str, list[str]] = {}
+    for patient, found in findings.items():
+        owners.setdefault(found.get("scan_digest", patient), []).append(patient)
+    for row in rows:
+        twins = [
+            other for other in owners.get(findings.get(row["id"], {}).get("scan_digest", ""), ()) if other != row["id"]
+        ]
+        if twins and not any("its scan is the same" in problem for problem in row["problems"]):
+            row["problems"].append(f"its scan is the same as that of {twins[0]}; check both IDs")
+
+
+def _summary(cohort: Cohort[_Seen]) -> dict[str, Any]:
+    return {
+        "usable": len(cohort.members),
+        "positive": sum(bool(member.label) for member in cohort.members),
+        "splits": dict(Counter(member.split for member in cohort.members)),
+        "ineligible": dict(Counter(rule for _, rule in cohort.ineligible)),
+        "left_out": len(cohort.left_out),
+    }
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, Gleason):
+        return None if value.primary is None else f"{value.primary}+{value.secondary}"
+    return value.isoformat() if isinstance(value, datetime.date) else value

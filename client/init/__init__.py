@@ -1,0 +1,1 @@
+"""`client init`: a site config from what is there."""

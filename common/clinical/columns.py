@@ -1,0 +1,69 @@
+"""Our column names, and how each is read."""
+
+from collections.abc import Callable
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+from common.clinical import cells
+from common.clinical.cells import Implausible
+from common.clinical.notation import Notation
+
+WORDS: dict[str, Callable[[str], Any]] = {
+    "split": cells.split,
+    **dict.fromkeys(("epe", "epe_pathology", "svi", "svi_pathology"), cells.label),
+    **dict.fromkeys(("epe_mri", "svi_mri"), cells.reading),
+    **dict.fromkeys(("cspca", "adt", "recurrence"), cells.finding),
+    **dict.fromkeys(("gleason", "specimen_gleason"), cells.gleason),
+    **{f"{of}_{part}": cells.pattern for of in ("gleason", "specimen_gleason") for part in ("primary", "secondary")},
+    "grade_group": cells.grade_group,
+    "clinical_t": cells.stage,
+    "pirads": cells.pirads,
+    "race": cells.race,
+    "treatment": cells.treatment,
+    "margin": cells.margin,
+    "nodes": cells.nodes,
+}
+# The least and the most that can be right.
+NUMBERS = {
+    "age": (18, 120),
+    "psa": (0, 100_000),
+    "cores_positive": (0, 200),
+    "cores_total": (1, 200),
+    "followup_days": (0, 25_000),
+    "recurrence_days": (0, 25_000),
+    "followup_months": (0, 800),
+}
+DATES = ("mri_date", "treatment_date", "rt_end_date", "salvage_date", "followup_date", "recurrence_date")
+COLUMNS = ("patient", *WORDS, *NUMBERS, *DATES)
+YEARS = (1950, 2200)
+
+
+def parse(name: str, cell: str, notation: Notation) -> Any:
+    """Any other name is that of a numeric covariate."""
+    if name in WORDS:
+        return WORDS[name](cell)
+    if name in DATES:
+        return plausible_day(cell, notation)
+    value, _ = notation.number(cell, counts=name.endswith("_days"))
+    least, most = NUMBERS.get(name, (-1e12, 1e12))
+    if not least <= value <= most:
+        raise Implausible(f"it is {'below zero' if value < least == 0 else f'not between {least:,} and {most:,}'}")
+    if name.startswith("cores") and value % 1:
+        raise Implausible("it is not a whole number")
+    return int(value) if name.startswith("cores") else float(value)
+
+
+def plausible_day(cell: str, notation: Notation) -> date:
+    day = notation.day(cell)
+    if not YEARS[0] <= day.year <= YEARS[1]:
+        raise Implausible("it looks like a stand-in for no date")
+    return day
+
+
+def psa_test(cell: str, notation: Notation) -> Decimal:
+    """Zero for one that is below what the laboratory can detect."""
+    value, bound = (Decimal(0), "") if cell.casefold() == "undetectable" else notation.number(cell)
+    if value < 0:
+        raise Implausible("it is below zero")
+    return Decimal(0) if bound == "<" else value

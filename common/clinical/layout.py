@@ -1,0 +1,35 @@
+"""What a site's config says about its tables."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, StrictInt, model_validator
+
+from common.clinical.columns import COLUMNS
+from common.clinical.notation import DateOrder, DecimalMark
+from common.settings import Name, Settings, require_known
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, int | float) else value
+
+
+Text = Annotated[str, BeforeValidator(_as_text)]  # TOML's true and 3 are as good as "true" and "3".
+
+
+class Layout(Settings):
+    covariates: tuple[Name, ...] = ()
+    columns: dict[str, str] = Field(default_factory=dict)  # the table's header for our name; "" for none
+    codes: dict[str, dict[str, Text]] = Field(default_factory=dict)  # by our column, our word for the table's
+    constants: dict[str, Text] = Field(default_factory=dict)  # what holds for every patient
+    skip_rows: Annotated[StrictInt, Field(ge=0)] = 0  # under the header
+    decimal_mark: DecimalMark | None = None
+    date_order: DateOrder | None = None
+
+    @model_validator(mode="after")
+    def _known_columns(self) -> Self:
+        if taken := [name for name in self.covariates if name in COLUMNS]:
+            raise ValueError(f"{taken[0]!r} is one of our own columns; take it out of covariates")
+        require_known("column name", [*self.columns, *self.codes, *self.constants], (*COLUMNS, *self.covariates))
+        if "patient" in self.constants or "patient" in self.codes or self.columns.get("patient") == "":
+            raise ValueError("patient IDs must come from a column, as they are")
+        return self

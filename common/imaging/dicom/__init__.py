@@ -1,0 +1,1 @@
+"""DICOM: headers, the choice of series, pixels, and contours."""
