@@ -21,11 +21,11 @@ from common.imaging.sources import is_image_file, named, nnunet_labels
 
 SAMPLE_FOLDERS, SAMPLE_CONTOURS = 12, 20
 MAX_NAME_WORDS = 4
-# Words of a file's name, in the order in which they are tried: prostate_t2 is a scan, and t2_lesion a mask.
+# Words of a file's path, of which the last decides: prostate_t2 is a scan, and t2_lesion a mask.
 WORDS = {
     "lesion_mask": r"lesions?\d*|tumou?r",
     "seminal_vesicle_mask": "svs?|(?:seminal)?vesicles?",
-    "prostate_mask": "(?:gland|wg|prostate)",
+    "prostate_mask": "gland|wg|prostate",
     "adc": "adc",
     "t2": "t2w?|0000",
 }
@@ -98,10 +98,9 @@ class Folder:
         if "{patient}" not in (parent := str(Path(template).parent)) and (labels := nnunet_labels(self.path / parent)):
             return [f"{kind}_mask" for kind in MASK_KINDS if named(kind, (), {pair: pair for pair in labels})]
         words = re.split(r"[\W_]+", template.replace("{patient}", "").casefold())
-        keys = [key for key, pattern in WORDS.items() if any(re.fullmatch(pattern, word) for word in words)]
         is_mask = holds_masks or not {"mask", "masks", "seg", "label", "labels"}.isdisjoint(words)
-        masks, scans = ([key for key in keys if key.endswith("_mask") == wanted] for wanted in (True, False))
-        return masks[:1] if is_mask or not scans or (masks and masks[0] != "prostate_mask") else scans[:1]
+        keys = [key for word in words for key, pattern in WORDS.items() if re.fullmatch(pattern, word)]
+        return [key for key in keys if key.endswith("_mask") or not is_mask][-1:]
 
 
 def _spans(name: str) -> Iterator[tuple[int, int]]:

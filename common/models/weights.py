@@ -35,10 +35,12 @@ def optimiser_arrays(optimiser: torch.optim.Optimizer) -> dict[str, Floats]:
 
 
 def restore_optimiser(optimiser: torch.optim.Optimizer, arrays: dict[str, Floats]) -> None:
+    """The optimiser may take `arrays` over, and change them."""
     parameters = optimiser.param_groups[0]["params"]
     for key, array in arrays.items():
         index, name = key.split(".")
         parameter, saved = parameters[int(index)], torch.from_numpy(array)
         # Fused Adam needs its moments in the parameter's own memory layout.
-        restored = torch.empty_like(parameter).copy_(saved) if saved.ndim else saved.to(parameter.device)
+        fits = saved.ndim == 0 or saved.stride() == parameter.stride()
+        restored = saved.to(parameter.device) if fits else torch.empty_like(parameter).copy_(saved)
         optimiser.state[parameter][name] = restored

@@ -17,7 +17,8 @@ def apply_update(
     """The new parameters and optimiser state. With no `adam_rate` the update is simply added."""
     if adam_rate is None:
         return np.add(parameters, update), state
-    tensor = torch.tensor(parameters)
+    # All in numpy's memory. glibc fails to reuse torch's aligned blocks, and a run would grow by a model a round.
+    tensor = torch.from_numpy(parameters.copy())
     tensor.grad = torch.from_numpy(-update)
     optimiser = torch.optim.Adam([tensor], adam_rate, ADAM_BETAS, ADAM_EPSILON, fused=True)
     restore_optimiser(optimiser, state)

@@ -2,20 +2,20 @@
 
 import functools
 import math
-import os
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 import pydicom
 from pydicom import uid
 from pydicom.dataelem import RawDataElement
-from pydicom.filereader import data_element_generator
 from pydicom.multival import MultiValue
 from pydicom.tag import Tag
 
 from common.imaging.dicom.series import Frame, Part, Series
+from common.imaging.dicom.skim import Unusual, skim
 
 KINDS: dict[str, Any] = {
     uid.MRImageStorage: "mr",
@@ -31,11 +31,20 @@ SERIES_KEYWORDS = (
     *("ScanningSequence", "ScanOptions", "EchoNumbers", "EchoTime", "RepetitionTime", "Manufacturer"),
     *("MagneticFieldStrength", "Rows", "Columns", "PixelSpacing"),
 )
-INSTANCE, POSITION, COSINES = map(Tag, ("SOPInstanceUID", "ImagePositionPatient", "ImageOrientationPatient"))
-WANTED = [INSTANCE, POSITION, COSINES, *map(Tag, SERIES_KEYWORDS)]
-LAST_TAG, LAST_META_TAG = int(max(WANTED)), 0x0002FFFF
-SOP_CLASS, SYNTAX = Tag("MediaStorageSOPClassUID"), Tag("TransferSyntaxUID")
+SOP_CLASS, SYNTAX, INSTANCE, POSITION, COSINES = (
+    int(Tag(keyword))
+    for keyword in (
+        "MediaStorageSOPClassUID",
+        "TransferSyntaxUID",
+        "SOPInstanceUID",
+        "ImagePositionPatient",
+        "ImageOrientationPatient",
+    )
+)
+WANTED = {INSTANCE, POSITION, COSINES, *(int(Tag(keyword)) for keyword in SERIES_KEYWORDS)}
+LAST_TAG, LAST_META_TAG = max(WANTED), 0x0002FFFF
 UNUSUAL_SYNTAXES = (uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian)
+SKIMMED_BYTES, PREAMBLE_BYTES = 2**14, 132
 
 
 def read_headers(files: Sequence[str]) -> list[Part]:
@@ -43,7 +52,7 @@ def read_headers(files: Sequence[str]) -> list[Part]:
     with warnings.catch_warnings(action="ignore"):  # Of values that break the standard and do no harm.
         for file in files:
             try:
-                found = list(_frames(file))
+                found = _frames(file)
             except Exception:  # pydicom raises many types for a damaged header.
                 found = [(Series("damaged"), Frame(file))]
             for series, frame in found:
@@ -51,53 +60,47 @@ def read_headers(files: Sequence[str]) -> list[Part]:
     return list(parts.items())
 
 
-def _frames(file: str) -> Iterator[tuple[Series, Frame]]:
-    with open(file, "rb") as stream:  # noqa: PTH123  (A Path for each file would be a tenth of the time.)
-        start = stream.read(132)
-        if start.endswith(b"DICM"):
-            meta = _elements(stream, False, LAST_META_TAG, [SOP_CLASS, SYNTAX])
-            sop_class, syntax = (meta[tag].value.rstrip(b"\0 ").decode() for tag in (SOP_CLASS, SYNTAX))
-            if sop_class not in KINDS:
-                return
-            if sop_class == uid.MRImageStorage and syntax not in UNUSUAL_SYNTAXES:
-                yield _plain_slice(file, stream, syntax == uid.ImplicitVRLittleEndian)
-                return
-        elif not start.startswith(b"\x08\x00"):  # as a data set does that has no preamble
-            # A stray file is passed over, but one named as a slice must read as one.
-            if file.lower().endswith((".dcm", ".ima")):
-                raise ValueError
-            return
+def _frames(file: str) -> list[tuple[Series, Frame]]:
+    with open(file, "rb", buffering=0) as stream:  # noqa: PTH123  (A Path for each file would cost a tenth more.)
+        start = stream.read(SKIMMED_BYTES)
+    if start[:PREAMBLE_BYTES].endswith(b"DICM"):
+        with suppress(Unusual):
+            return _skimmed(file, start)
+    elif not start.startswith(b"\x08\x00"):  # as a data set does that has no preamble
+        # A stray file is passed over, but one named as a slice must read as one.
+        if file.lower().endswith((".dcm", ".ima")):
+            raise ValueError
+        return []
     header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
-    if kind := KINDS.get(header.SOPClassUID):
-        for number, flat in enumerate(frame_headers(header) if kind == "mr" else [header]):
-            places = (_floats(flat.get(tag), count) for tag, count in ((POSITION, 3), (COSINES, 6)))
-            yield _series(kind, flat), Frame(file, number, str(header.get("SOPInstanceUID", "")), *places)
+    kind, found = KINDS.get(header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID), []
+    for number, flat in enumerate(frame_headers(header) if kind == "mr" else [header] if kind else []):
+        places = (_floats(flat.get("ImagePositionPatient"), 3), _floats(flat.get("ImageOrientationPatient"), 6))
+        found.append((_series(kind, flat), Frame(file, number, str(header.SOPInstanceUID), *places)))
+    return found
 
 
-def _plain_slice(file: str, stream: BinaryIO, implicit: bool) -> tuple[Series, Frame]:
-    """Nearly every file is one of these, so what it shares with an earlier one is not decoded again."""
-    elements = _elements(stream, implicit, LAST_TAG, WANTED)
-    instance, position, cosines = (elements.pop(tag, None) for tag in (INSTANCE, POSITION, COSINES))
-    series = _plain_series(tuple((int(tag), element.value or b"") for tag, element in elements.items()))
-    name = instance.value.decode("latin-1").rstrip("\0 ") if instance and instance.value else ""
-    return series, Frame(file, 0, name, _floats(position, 3), _floats(cosines, 6))
+def _skimmed(file: str, start: bytes) -> list[tuple[Series, Frame]]:
+    """Nearly every file is a plain MR slice, and what it shares with an earlier one is not decoded again."""
+    meta, at = skim(start, PREAMBLE_BYTES, False, (SOP_CLASS, SYNTAX), LAST_META_TAG)
+    sop_class, syntax = (_text(meta.get(tag, b"")) for tag in (SOP_CLASS, SYNTAX))
+    if sop_class and sop_class not in KINDS:
+        return []
+    if sop_class != uid.MRImageStorage or syntax in UNUSUAL_SYNTAXES:
+        raise Unusual
+    values, _ = skim(start, at, syntax == uid.ImplicitVRLittleEndian, WANTED, LAST_TAG)
+    instance, position, cosines = (_text(values.pop(tag, b"")) for tag in (INSTANCE, POSITION, COSINES))
+    places = (_floats(position.split("\\"), 3), _floats(cosines.split("\\"), 6))
+    return [(_plain_series(tuple(values.items())), Frame(file, 0, instance, *places))]
+
+
+def _text(value: bytes) -> str:
+    return value.decode("latin-1").rstrip("\0 ")
 
 
 @functools.lru_cache(maxsize=20_000)
 def _plain_series(shared: tuple[tuple[int, bytes], ...]) -> Series:
     raw = (RawDataElement(Tag(tag), None, len(value), value, 0, True, True) for tag, value in shared)
     return _series("mr", pydicom.Dataset({element.tag: element for element in raw}))
-
-
-def _elements(stream: BinaryIO, implicit: bool, last: int, tags: list[Any]) -> dict[Any, Any]:
-    """Undecoded. Raises if the file ends before it is past the `last` tag."""
-    beyond = last.__lt__
-    found = data_element_generator(stream, implicit, True, lambda tag, vr, length: beyond(tag), specific_tags=tags)
-    elements = {element.tag: element for element in found}
-    if len(stream.read(8)) < 8:
-        raise EOFError
-    stream.seek(-8, os.SEEK_CUR)
-    return elements
 
 
 def frame_headers(header: pydicom.Dataset) -> list[pydicom.Dataset]:
@@ -125,9 +128,9 @@ def _series(kind: Any, header: pydicom.Dataset) -> Series:
         except ValueError:
             return 0
 
-    if not text("SeriesInstanceUID"):
-        raise ValueError
-    spacing, tesla = _floats(header.get(Tag("PixelSpacing")), 2) or (0, 0), number("MagneticFieldStrength")
+    if not text("SeriesInstanceUID") or (kind == "mr" and not number("Columns")):
+        raise ValueError("the header is cut short")
+    spacing, tesla = _floats(header.get("PixelSpacing"), 2) or (0, 0), number("MagneticFieldStrength")
     enhanced = {"EP": text("EchoPlanarPulseSequence") == "YES", "FS": "FAT" in text("SpectrallySelectedSuppression")}
     return Series(
         kind,
@@ -153,11 +156,10 @@ def _series(kind: Any, header: pydicom.Dataset) -> Series:
     )
 
 
-def _floats(element: Any, count: int) -> list[float]:
-    """Empty unless the element holds that many finite numbers."""
-    value = element.value if element is not None and element.value else ()
+def _floats(values: Any, count: int) -> list[float]:
+    """Empty unless they are that many finite numbers."""
     try:
-        numbers = [float(part) for part in (value.rstrip(b"\0").split(b"\\") if isinstance(value, bytes) else value)]
+        numbers = list(map(float, values))
     except (ValueError, TypeError):
         return []
     return numbers if len(numbers) == count and math.isfinite(sum(numbers)) else []

@@ -12,6 +12,7 @@ from common.errors import ImageError
 from common.imaging.dicom.headers import read_headers
 from common.imaging.dicom.pixels import read_frames, read_stack
 from common.imaging.dicom.series import stacks_in
+from common.imaging.dicom.skim import Unusual
 from common.imaging.loading import load_adc
 from common.imaging.preprocessing import orient
 from common.imaging.sources import ScanSource
@@ -135,3 +136,25 @@ def test_a_real_enhanced_file_is_split_by_frame_type_as_dcm2niix_splits_it(publi
         images = (read_stack(stack.in_order()), sitk.ReadImage(reference, sitk.sitkFloat32))
         # The reference has a further, private Philips factor.
         assert_same(*(sitk.DICOMOrient(image) / float(sitk.GetArrayViewFromImage(image).max()) for image in images))
+
+
+def test_skimming_finds_what_pydicom_finds(public_data, series, monkeypatch):
+    nested = pydicom.Dataset()
+    nested.PatientID, nested.ReferencedImageSequence = "not this one", [pydicom.Dataset()]
+    for implicit, file in enumerate(series[:2]):
+        data = pydicom.dcmread(file)
+        data.SourceImageSequence = [nested]
+        data["SourceImageSequence"].is_undefined_length = nested.is_undefined_length_sequence_item = True
+        data.file_meta.TransferSyntaxUID = (pydicom.uid.ExplicitVRLittleEndian, pydicom.uid.ImplicitVRLittleEndian)[
+            implicit
+        ]
+        data.save_as(file)
+    files = list(map(str, [*series, *sorted(public_data.rglob("*.dcm"))]))
+    skimmed = read_headers(files)
+
+    def give_up(*arguments):
+        raise Unusual
+
+    monkeypatch.setattr("common.imaging.dicom.headers.skim", give_up)
+    assert skimmed == read_headers(files)
+    assert len(skimmed) > 15 and all(found.kind != "damaged" for found, _ in skimmed)
