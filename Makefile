@@ -16,6 +16,7 @@ test: .venv/installed
 bench: .venv/installed
 	$(BIN)/python -m benchmarks.training_step
 	$(BIN)/python -m benchmarks.preprocessing
+	$(BIN)/python -m benchmarks.intake
 
 bench-rounds: .venv/installed .venv-flare/installed
 	$(BIN)/python -m benchmarks.rounds

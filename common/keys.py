@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
-from cryptography.exceptions import InvalidSignature
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, x25519
 from pydantic import Field
@@ -66,6 +66,6 @@ def is_signed(text: str, signature: str, public_key: str) -> bool:
         if not isinstance(key, ec.EllipticCurvePublicKey):
             return False
         key.verify(base64.b64decode(signature), text.encode(), ECDSA)
-    except (InvalidSignature, ValueError):
+    except (InvalidSignature, UnsupportedAlgorithm, ValueError):
         return False
     return True

@@ -98,7 +98,7 @@ class Courier:
                 if len(known) == len(waits) and (spare or self._is_hopeless(trip, known)):
                     self.exchange.withdraw(waits)
                     return known
-                self._announce(known, "Going on without it if need be" if spare else "Waiting")
+                self._announce(trip, known)
                 self._ask_again(trip, waits, now)
             time.sleep(poll_pause(now - stirred))
 
@@ -132,10 +132,11 @@ class Courier:
             return any(trouble not in AWAITED for trouble in troubles.values())
         return len(troubles) == len(trip.packets) and set(troubles.values()) == {"out_of_range"}
 
-    def _announce(self, troubles: Mapping[str, Trouble], stance: str) -> None:
+    def _announce(self, trip: Trip, troubles: Mapping[str, Trouble]) -> None:
         for site, trouble in troubles.items():
             if self._said.get(site) != trouble:
                 self._said[site] = trouble
+                stance = "The quorum can go on without a site" if trip.can_spare(troubles) else "Waiting"
                 say(f"{stance}: {in_words(site, trouble)}")
 
     def _ask_again(self, trip: Trip, waits: Mapping[str, _Wait], now: float) -> None:

@@ -6,12 +6,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
+from common.console import say
 from common.errors import UserError
 from common.protocol.plugin import Ask, Conversation, Run, together
 from common.protocol.readiness import Readiness
 from common.storage import digest, write_json
 from server.errands import Errand
-from server.messenger import Messenger
+from server.messenger import KeyChanged, Messenger
 from server.primitives import Primitives, quorum_rule
 from server.progress import Progress
 from server.readiness import announce
@@ -30,6 +31,14 @@ class Driver:
 
     def run(self) -> None:
         """Write `results.json`, unless this is a dry run."""
+        while True:
+            try:
+                return self._resume()
+            except KeyChanged as change:
+                say(f"{change}; resuming from the last round.")
+                self._messenger.courier.exchange.withdraw(self._study.sites)
+
+    def _resume(self) -> None:
         study, store = self._study, self._store
         self._check_readiness()
         if self._messenger.dry_run:
@@ -82,7 +91,9 @@ class Driver:
         self, conversations: Iterable[Conversation[T]], journal: Journal, surveyed: dict[str, Trouble] | None = None
     ) -> list[T]:
         """In a survey, `surveyed` gathers the sites that could not answer, and they are not asked again."""
-        primitives = Primitives(self._study, journal, self._messenger.courier.lookout.absences)
+        primitives = Primitives(
+            self._study, journal, self._messenger.courier.lookout.absences, self._store.note_incident
+        )
 
         def hold_round(asks: Sequence[Ask]) -> list[Any]:
             attached = {id(ask.attachment): ask.attachment for ask in asks if ask.attachment is not None and ask.sites}

@@ -4,7 +4,6 @@ import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from pydantic import ValidationError
 
 from common.protocol.encoding import Encoded
@@ -76,8 +75,7 @@ class Adding(Errand):
         assert isinstance(ask.question, SumQuestion)
         roster = Roster(sites=tuple(patients), patients=sum(patients.values()), nonce=uuid.uuid4().hex)
         super().__init__(ask, item.model_copy(update={"roster": roster}), roster.sites, can_spare)
-        statistics, update = ask.question.lengths
-        self.total = Encoded(np.zeros((2, statistics), np.int64), np.zeros(update, np.int32))
+        self.total = Encoded.zeros(*ask.question.lengths)
 
     @property
     def reply_bytes(self) -> int:

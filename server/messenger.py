@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pydantic import ValidationError
 
 from common.errors import UserError
+from common.keys import PublicKeys
 from common.protocol.link import MAX_ARRAY_BYTES
 from common.protocol.messages import Action, Packet, Reply, Request
 from common.protocol.study import Study
@@ -18,6 +19,10 @@ from server.run_store import RunStore
 from server.troubles import Rejected, Trouble, in_words
 
 
+class KeyChanged(Exception):
+    """Masks that were made with the old key would not cancel, so what is under way must be begun again."""
+
+
 @dataclass
 class Messenger:
     study: Study
@@ -26,6 +31,7 @@ class Messenger:
     log_heads: LogHeads
     dry_run: bool = False
     round_seconds: dict[str, Mapping[str, float]] = field(default_factory=dict)  # by plug-in and site
+    _keys: dict[str, PublicKeys] = field(default_factory=dict)
 
     def tell(self, action: Action, sites: Sequence[str]) -> dict[str, Trouble]:
         """Open or close the run. Returns the sites that did not answer."""
@@ -85,17 +91,25 @@ class Messenger:
                 f"A round of this study would be {size / 1e6:,.0f} MB, and the limit is "
                 f"{MAX_ARRAY_BYTES / 1e6:,.0f} MB. Use a smaller model, or run the tasks as separate studies."
             )
-        keys = self.courier.exchange.public_keys()
         request = Request(
             run=self.store.run_id,
             study=self.study,
             action=action,
             items=items,
-            keys={site: keys[site] for site in self.study.sites if site in keys},
+            keys=self._current_keys(),
             joined=tuple(self.store.sites),
             await_approval=await_approval,
         )
         return Packet(request.model_dump_json(), attached)
+
+    def _current_keys(self) -> dict[str, PublicKeys]:
+        known = self.courier.exchange.public_keys()
+        keys = {site: known[site] for site in self.study.sites if site in known}
+        changed = [site for site in keys if self._keys.get(site, keys[site]) != keys[site]]
+        self._keys |= keys
+        if changed:
+            raise KeyChanged(f"{' and '.join(changed)} enrolled again with a new key")
+        return keys
 
     def _accept(self, site: str, errands: Sequence[Errand], packet: Packet) -> None:
         try:

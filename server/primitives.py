@@ -15,7 +15,7 @@ from common.protocol.study import Study
 from common.storage import digest
 from server.errands import Adding, CanSpare, Collecting, Counting, Errand, Unmasking
 from server.run_store import Journal
-from server.troubles import as_reason
+from server.troubles import Trouble, as_reason
 
 T = TypeVar("T")
 Errands = Generator[list[Errand], list[Any], T]
@@ -37,7 +37,8 @@ def quorum_rule(study: Study, sites: Collection[str], applies: bool = True) -> C
 class Primitives:
     study: Study
     journal: Journal
-    absent: Callable[[], Collection[str]]
+    absent: Callable[[], Mapping[str, Trouble]]
+    note_incident: Callable[[str, Trouble, str, Ask], None]
 
     def handle(self, ask: Ask, attachment: str | None) -> Errands[Total | Answers[Any]]:
         question = ask.question
@@ -124,15 +125,20 @@ class Primitives:
 
         attempts: list[Adding] = []
         gone: set[str] = set()
+        away: dict[str, Trouble] = {}
         while True:
             patients = available(gone) if len(available(gone)) >= needed else count.released
             attempts.append(adding := Adding(ask, item, patients, can_spare))
+            away |= {site: why for site, why in self.absent().items() if site in count.released}
             yield [adding]
             # A site that replied and has gone since could not give its seed.
             if (left := {site for site in patients if site in self.absent()}) and can_spare(left):
                 adding.missed |= dict.fromkeys(left, "offline")
+                away |= dict.fromkeys(left, "offline")
             if not (gone := set(adding.missed)):
                 break
+        for site in away.keys() - patients.keys():  # It was not even asked, or its reply went unused.
+            self.note_incident(site, away[site], "missed", ask)
         changes = {"step": "unmask", "receipts": adding.released}
         unmasking = Unmasking(ask, adding.item.model_copy(update=changes), adding.sites, can_spare)
         yield [unmasking]

@@ -42,7 +42,7 @@ TROUBLES: dict[Trouble, tuple[str, str]] = {
     "unsigned": ("sent a reply that its key did not sign", "It was rejected."),
     "malformed": ("sent a reply that does not fit the request", "It was rejected."),
     "wrong_shape": ("sent an update of the wrong shape", "It was rejected."),
-    "withdrew": ("now withholds what it had agreed to send", "Its admin has changed min_patients."),
+    "withdrew": ("withheld what it had agreed to send", "Its admin has changed min_patients."),
     "log_rewritten": ("has an audit log that no longer follows from its earlier replies", "Ask its admin why."),
 }
 # No run can go on after these, whatever its quorum.
@@ -62,4 +62,10 @@ def in_words(site: str, trouble: Trouble) -> str:
 
 def as_reason(trouble: Trouble) -> str:
     """For a result that the site missed."""
-    return f"missed: the site {TROUBLES[trouble][0]}"
+    return f"missed: the site {in_the_past(trouble)}"
+
+
+def in_the_past(trouble: Trouble) -> str:
+    verb, _, rest = TROUBLES[trouble][0].partition(" ")
+    past = {"is": "was", "has": "had", "does": "did", "runs": "ran", "trains": "trained"}
+    return f"{past.get(verb, verb)} {rest}"

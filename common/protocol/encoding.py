@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from common.errors import UserError
 from common.imaging.separable import Floats
 
 MAX_SITES = 1000
@@ -37,8 +38,12 @@ class Summand:
 
 @dataclass(frozen=True)
 class Encoded:
-    statistics: NDArray[np.int64]  # (2, value)
+    statistics: NDArray[np.int64]  # (2, value), and then a column of zeros that shows whether all masks have cancelled
     update: NDArray[np.int32]
+
+    @classmethod
+    def zeros(cls, statistics: int, update: int) -> "Encoded":
+        return cls(np.zeros((2, statistics + 1), np.int64), np.zeros(update, np.int32))
 
     def add(self, other: "Encoded") -> None:
         np.add(self.statistics, other.statistics, out=self.statistics)
@@ -49,7 +54,7 @@ def encode(summand: Summand, share: float) -> Encoded:
     """`share` is the site's part of all the patients in the sum."""
     if not 0 <= share <= 1:
         raise OutOfRange
-    statistics = np.asarray(summand.statistics, np.float64)
+    statistics = np.append(np.asarray(summand.statistics, np.float64), 0)
     whole = np.rint(statistics)
     update = np.empty(len(summand.update), np.int32)
     for start in range(0, len(update), CHUNK):
@@ -60,5 +65,7 @@ def encode(summand: Summand, share: float) -> Encoded:
 
 def decode(total: Encoded, share: float = 1.0) -> tuple[Floats, Floats]:
     """The statistics and the update. `share` is the sum of the shares of the sites that are in `total`."""
-    whole, fraction = total.statistics
+    if total.statistics[:, -1].any():
+        raise UserError("The sites' masks did not cancel, so their sum was thrown away. Run this again to resume.")
+    whole, fraction = total.statistics[:, :-1]
     return whole + fraction / FRACTION_SCALE, np.multiply(total.update, 1 / (UPDATE_SCALE * share), dtype=np.float32)

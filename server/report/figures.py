@@ -33,7 +33,7 @@ def learning_curves(task: Mapping[str, Any], title: str) -> str:
             axes.plot(rounds, losses, ".-", color=colour, label=name.capitalize())
     axes.axvline(task["chosen_round"], color="grey", linestyle=":", label="Chosen model")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.set(xlabel="Round", ylabel="Binary cross-entropy", title=title, ylim=(0, None))
+    axes.set(xlabel="Round", ylabel="Binary cross-entropy", title=title, ylim=(0, 1.05 * axes.get_ylim()[1]))
     figure.legend(loc="outside lower center", ncols=3)
     return _svg(figure)
 

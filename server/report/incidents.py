@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from server.troubles import TROUBLES
+from server.troubles import in_the_past
 
 OUTCOMES = {"missed": "Went on without it", "rejected": "Asked again", "noted": "Noted"}
 
@@ -17,7 +17,7 @@ def incident_rows(incidents: Sequence[Mapping[str, Any]]) -> list[dict[str, str]
         if incident["outcome"] != "rejected" or {**incident, "outcome": "missed"} not in incidents:
             grouped[incident["site"], incident["cause"], incident["outcome"]].append(incident)
     return [
-        {"site": site, "what": f"It {TROUBLES[cause][0]}", "when": _when(group), "outcome": OUTCOMES[outcome]}
+        {"site": site, "what": f"It {in_the_past(cause)}", "when": _when(group), "outcome": OUTCOMES[outcome]}
         for (site, cause, outcome), group in sorted(grouped.items())
     ]
 

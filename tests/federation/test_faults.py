@@ -64,7 +64,7 @@ def test_a_late_site_drops_its_round_and_joins_a_later_one(running):
 def test_too_few_for_the_quorum_are_never_masked_or_sent_in_the_clear(running):
     for site in "cd":
         running.fault(site, "2 nan")
-    run = running.run("abcd", "quorum = 3").says("Waiting: c got").says("d got values")
+    run = running.run("abcd", "quorum = 3").says("c got values").says("d got values").says("Waiting: ")
     running.fault("c", "")
     run.ends()
     assert running.rosters() == ["abcd", "abc", "abcd"]
@@ -99,6 +99,7 @@ def test_a_site_that_dies_after_its_reply_costs_a_quorum_at_most_that_round(runn
     run.ends()
     running.start_sites("a")
     assert running.rosters() == ["abcd", second, "bcd"]
+    assert "<td>It was offline</td><td>toy: rounds 2 to 3</td>" in (running.folder / "run/report.html").read_text()
 
 
 def test_a_quorum_starts_without_a_site_and_takes_it_in_when_it_comes(running):

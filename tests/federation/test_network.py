@@ -152,9 +152,11 @@ def test_an_institutions_own_certificate_works(toy):
     toy.clients["a"].ends()
 
 
-def test_a_site_that_loses_its_key_is_invited_again_and_keeps_its_records(running):
-    running.run(out="first").ends()
+def test_a_site_that_loses_its_key_in_a_masked_round_is_invited_again_and_keeps_its_records(running):
+    run = running.stall("b", 2)
+    wait_until(lambda: len(list(running.home.glob("spool/requests/*"))) == 1, "the others' masked replies")
     running.clients["b"].die()
+    running.fault("b", "")
     state = running.folder / "state/b"
     log = (state / "audit.jsonl").read_text()
     (state / "ledger.json").write_text(ledger := '{"format_version": 1, "accounts": []}')
@@ -162,14 +164,14 @@ def test_a_site_that_loses_its_key_is_invited_again_and_keeps_its_records(runnin
     assert "Ask the coordinator for a new invite" in running.client("start", "b").ends(2)
     running.server("invite", "b").ends()
     running.start_sites("b")
-    run = running.run().says("a has not accepted another site's new key")
+    run.says("b enrolled again with a new key").says("a has not accepted another site's new key")
     for site in "ac":
         running.clients[site].says("waits for approval")
         assert "THIS KEY HAS CHANGED" in running.client("approve", site, "--yes").ends()
     run.ends()
     assert (state / "audit.jsonl").read_text().startswith(log)
     assert (state / "ledger.json").read_text() == ledger
-    assert running.results()["incidents"] == []
+    assert running.rosters() == ["abc"] * 3
 
 
 def test_two_clients_cannot_share_a_state_or_a_key(running):

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from client.masker import Masker
+from common.errors import UserError
 from common.keys import SiteKeys
 from common.protocol.encoding import Encoded, OutOfRange, Summand, decode, encode
 from common.protocol.masking import apply_masks
@@ -84,6 +85,8 @@ def test_a_masked_total_is_the_plain_total_and_no_term_shows(consortium, values)
     assert decode(total(masked))[0][0] == pytest.approx(math.fsum(values), rel=1e-15, abs=1e-14)
     for some in range(1, len(values)):
         assert (total(masked[:some]).statistics != total(plain[:some]).statistics).all()
+        with pytest.raises(UserError, match="did not cancel"):
+            decode(total(masked[:some]))
 
 
 def test_twelve_sites_from_a_millionth_to_a_million_and_an_error_beyond_the_range(consortium):
