@@ -1,6 +1,7 @@
 """What the words and scores in a clinical table's cells mean. Each parser raises ValueError with what it expects."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
@@ -46,14 +47,14 @@ def whole(cell: str) -> str:
 
 def plain(text: str) -> str:
     """Lower case, with one space for each run of spaces, hyphens and underscores."""
-    return re.sub(r"[\s_-]+", " ", text.casefold()).strip()
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", text).casefold()).strip()
 
 
 def _one_of(words: Mapping[str, T], expected: str) -> Callable[[str], T]:
     def parse(cell: str) -> T:
-        if (word := whole(cell)).startswith("-") or plain(word) not in words:
+        if (word := whole(cell)).startswith("-") or (word := plain(word).removesuffix(".")) not in words:
             raise ValueError(expected)
-        return words[plain(word)]
+        return words[word]
 
     return parse
 

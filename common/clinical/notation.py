@@ -1,6 +1,7 @@
 """Numbers and dates. A table's other cells, or the site's config, settle what one cell leaves open."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
@@ -44,7 +45,8 @@ class Notation:
 
     def number(self, cell: str, counts: bool = False) -> tuple[Decimal, str]:
         """The value, and "<" or ">" if it is only a bound. With `counts`, 1.234 is as doubtful as 1,234 always is."""
-        found = NUMBER.fullmatch(cell.casefold().replace("\N{MINUS SIGN}", "-"))
+        text = unicodedata.normalize("NFKC", cell).casefold().replace("\N{MINUS SIGN}", "-")
+        found = NUMBER.fullmatch(re.sub(r"(?<=\d)[ '](?=\d{3}\b)", "", text))  # 1 234 and 1'234 are thousands.
         if not found:
             raise ValueError("a number")
         digits = found["digits"]

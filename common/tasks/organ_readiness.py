@@ -129,4 +129,4 @@ def _scoring_notes(site: str, classes: Answers[Classes], min_patients: int) -> I
     elif kind := classes.released[site].only_class:
         yield f"{site}'s AUC will be undefined: every patient that it scores is {kind}."
     elif min_patients > 1:
-        yield f"{site}'s ROC curve will be coarsened to steps of {min_patients} or more patients, or withheld if that is one step."
+        yield f"{site}'s ROC curve will be coarsened to steps of {min_patients} or more patients, if it has enough."

@@ -100,13 +100,13 @@ def test_the_released_prostate_dx_labels_load_unedited(public_data):
 
 
 CELLS = [
-    *(("epe", cell, True) for cell in ("yes", "Y", "TRUE", "1", "positive", "Present")),
+    *(("epe", cell, True) for cell in ("yes", "Y", "TRUE", "1", "positive", "Present.")),
     *(("epe_mri", cell, cell != "negative") for cell in ("negative", "possible", "probable", "positive")),
     *(("gleason", cell, Gleason(2, 3, 4)) for cell in ("3+4", "3 + 4 = 7", "7 (3+4)", "Gleason 3+4", "0+0,3+4,3+3")),
     *(("gleason", cell, score) for cell, score in {"4+3": (3, 4, 3), "5+3": (4, 5, 3), "9": (5, None, None)}.items()),
     *(("clinical_t", cell, "T2a") for cell in ("cT2a", "t2A", "2a")),
     *(("psa", cell, 0.1) for cell in ("<0.1", "< 0,1", "0.10 ng/mL", "1e-1")),
-    *(("psa", cell, 1234.5) for cell in ("1,234.5", "1.234,5")),
+    *(("psa", cell, 1234.5) for cell in ("1,234.5", "1.234,5", "1 234,5", "1\N{NO-BREAK SPACE}234.5")),
     *(("psa", cell, None) for cell in ("NA", "[Not Available]", "n/a", "")),
     *(("mri_date", cell, date(2020, 4, 23)) for cell in ("2020-4-23", "23/04/2020", "4/23/20", "23.04.2020 10:15")),
     *(("mri_date", cell, date(2020, 4, 23)) for cell in ("23-Apr-20", "April 23, 2020", "20200423", "43944")),
