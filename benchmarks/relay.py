@@ -9,8 +9,9 @@ from contextlib import suppress
 class Relay:
     """Forwards `port` to `target`. As a proxy (`login` is then its Basic token, or "") it goes nowhere else either."""
 
-    def __init__(self, port, target, delay_seconds=0.0, idle_seconds=None, login=None):
+    def __init__(self, port, target, delay_seconds=0.0, idle_seconds=None, login=None, bytes_per_second=float("inf")):
         self.port, self.target, self.delay, self.idle, self.login = port, target, delay_seconds, idle_seconds, login
+        self.rate = bytes_per_second
         self.bytes_up = self.idle_cuts = 0
         self.asked_for = set()
 
@@ -65,6 +66,7 @@ class Relay:
                     stirred[0] = time.monotonic()
                     self.bytes_up += len(data) * up
                     line.put_nowait((stirred[0] + self.delay, data))
+                    await asyncio.sleep(len(data) / self.rate)
                 line.put_nowait(None)
                 await sending
             finally:

@@ -19,7 +19,7 @@ from common.keys import SiteKeys
 from common.protocol import link
 from common.protocol.link import Address
 
-TIMEOUT = urllib3.Timeout(connect=15, read=link.HOLD_POLL_SECONDS + 15)
+TIMEOUT = urllib3.Timeout(connect=30, read=link.HOLD_POLL_SECONDS + 30)
 CHUNK_BYTES = 2**18
 
 
@@ -75,7 +75,8 @@ class Connection:
             response = self._pool.urlopen(
                 "POST",
                 f"https://{self.address}{path}",
-                body=[head, *tail],
+                # In pieces, since the time-out holds for each write, and a model takes minutes on a slow line.
+                body=[part[at : at + CHUNK_BYTES] for part in (head, *tail) for at in range(0, len(part), CHUNK_BYTES)],
                 headers=sent,
                 timeout=TIMEOUT,
                 retries=False,

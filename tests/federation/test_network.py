@@ -8,7 +8,9 @@ import ssl
 import time
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pytest
+import urllib3
 from cryptography import x509
 
 from benchmarks.federation import free_port, wait_until
@@ -18,7 +20,10 @@ from client.connection import Connection
 from client.diagnosis import LinkError
 from client.ping import ping
 from common.flower import fleet
+from common.flower.local_grid import LocalGrid
+from common.flower.records import to_content
 from common.protocol import link
+from common.protocol.messages import Packet
 from server import certificates
 
 
@@ -44,6 +49,19 @@ def test_a_run_finishes_through_a_proxy_nat_and_a_firewall_that_cuts_idle_connec
     assert proxy.asked_for == {f"127.0.0.1:{toy.port}"}
     assert proxy.bytes_up > 3 * 400_000
     assert "p%40ss" not in toy.clients["a"].text
+
+
+def test_an_upload_may_take_longer_than_any_time_out(running, monkeypatch):
+    monkeypatch.setattr("client.connection.TIMEOUT", urllib3.Timeout(connect=1, read=10))
+    running.clients["d"].die()
+    joined, port = running.membership("d"), free_port()
+    request = LocalGrid({}, {}).create_message(to_content(Packet("", {"x": np.zeros(10**7, "i4")})), "query", 2, "d")
+    with Relay(port, running.port, bytes_per_second=15e6):
+        connection = Connection(joined.address.model_copy(update={"port": port}), joined.keys)
+        connection.call(fleet.ACTIVATE, b"")
+        began = time.monotonic()
+        connection.call(fleet.PUSH, *fleet.push_body("d", request))
+    assert time.monotonic() - began > 2
 
 
 @pytest.fixture
