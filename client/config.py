@@ -48,6 +48,7 @@ class Data(Layout):
     seminal_vesicle_mask: Pattern | None = None
     lesion_mask: Pattern | None = None
     structures: dict[MaskKind, Annotated[Selection, BeforeValidator(_as_list)]] = Field(default_factory=dict)
+    scan_dates_shifted: bool = False  # by de-identification, so that they cannot be compared with the table's
     t2_series: dict[str, Text] = Field(default_factory=dict)  # a series' number or UID, by patient
     adc_series: dict[str, Text] = Field(default_factory=dict)
 

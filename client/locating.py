@@ -71,7 +71,8 @@ class _Locator:
             return source
 
         def pick_t2(stacks: Sequence[Stack]) -> Choice:
-            return choose_t2(stacks, patient.treatment_date, patient.mri_date, _override(data.t2_series, patient))
+            treated = None if data.scan_dates_shifted else patient.treatment_date
+            return choose_t2(stacks, treated, patient.mri_date, _override(data.t2_series, patient))
 
         t2 = _or_reason(lambda: scan("t2", pick_t2))
         series = t2.stack.series if isinstance(t2, ScanSource) and t2.stack else None
@@ -79,7 +80,7 @@ class _Locator:
             vendor = next((v for v, words in VENDORS.items() if re.search(words, series.manufacturer.lower())), None)
             patient = replace(
                 patient,
-                mri_date=patient.mri_date or series.day,
+                mri_date=patient.mri_date or (None if data.scan_dates_shifted else series.day),
                 vendor=vendor,
                 field_strength_tesla=round(series.tesla, 1) or None,
             )

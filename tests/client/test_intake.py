@@ -131,6 +131,14 @@ def test_the_last_exam_before_treatment_is_used_and_never_a_later_one(tmp_path, 
     assert row["adc"] is None
 
 
+def test_a_table_cannot_vouch_for_a_scan_from_after_treatment_unless_its_dates_were_shifted(tmp_path):
+    write_series(tmp_path / "mri", StudyDate="20210101")
+    table = "patient,mri_date,treatment_date\np,2020-01-01,2020-07-01"
+    assert "is after its treatment" in checked(tmp_path, table)["p"]["problems"][0]
+    row = checked(tmp_path, table, "scan_dates_shifted = true")["p"]
+    assert (row["problems"], row["mri_date"]) == ([], "2020-01-01")
+
+
 def test_a_localiser_and_a_second_echo_inside_the_series_are_separated(tmp_path):
     same = {"SeriesInstanceUID": "1.2.3"}
     write_series(tmp_path / "mri/t2", volume(1), EchoNumbers=2, **same)

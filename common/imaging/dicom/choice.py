@@ -135,6 +135,11 @@ def _one_exam(
     for stack in candidates:
         exams[stack.series.day, stack.series.exam if stack.series.day is None else ""].append(stack)
     days = sorted(day for day, _ in exams if day)
+    if treated and days and days[0] > treated:
+        raise ImageError(
+            f"its first exam, of {days[0]}, is after its treatment on {treated}; export an earlier one, "
+            "or set scan_dates_shifted = true in [data] if de-identification moved the dates"
+        )
     if mri_date and (mri_date in days or len(exams) == 1):
         differs = (
             [f"the table's mri_date is used, but the scan says {days[0]}"] if days and mri_date not in days else []
@@ -148,8 +153,7 @@ def _one_exam(
     if treated is None:
         note = f"{len(days)} exams and no treatment_date, so their order to it is unknown; took the first, of {days[0]}"
         return exams[days[0], ""], [note] if days[1:] else []
-    if not (before := [day for day in days if day <= treated]):
-        raise ImageError(f"its first exam, of {days[0]}, is after its treatment on {treated}; export an earlier one")
+    before = [day for day in days if day <= treated]
     return exams[before[-1], ""], [f"took the exam of {before[-1]}, the last of {len(days)} before treatment"] * (
         len(days) > 1
     )
