@@ -209,6 +209,14 @@ def test_labels_are_chosen_by_value_or_by_an_nnunet_folders_names(tmp_path, slic
     assert {(row["prostate_ml"], row["seminal_vesicle_ml"]) for row in rows} == {(ml(GLAND), ml(VESICLE))}
 
 
+def test_a_slicer_file_names_its_own_segments(tmp_path, slices):
+    mask = GLAND * 2 + VESICLE
+    for index, (value, name) in enumerate({1: "Bladder", 2: "Prostate"}.items()):
+        mask[f"Segment{index}_LabelValue"], mask[f"Segment{index}_Name"] = str(value), name
+    save(tmp_path, "p.seg.nrrd", mask)
+    assert checked(tmp_path, prostate_mask="{patient}.seg.nrrd")["p"]["prostate_ml"] == ml(GLAND)
+
+
 def test_several_lesions_come_from_files_labels_and_pieces(tmp_path, slices):
     save(tmp_path, "p_lesion1.mha", LESION * 2 + VESICLE * 2)
     save(tmp_path, "p_lesion2.mha", ball(volume(), radius_mm=9))
