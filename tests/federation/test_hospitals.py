@@ -51,7 +51,8 @@ def simulated(pristine, tmp_path_factory):
     """The hospitals, and each request that a study of every installed task made of them in simulation."""
     folder = shutil.copytree(pristine, tmp_path_factory.mktemp("planted") / "hospitals")
     plant_canaries(folder)
-    study = write_study(folder, kinds=TASKS, train=SMALL, held_out=[], threshold="validation")
+    rules = "[eligibility]\nmin_followup_days = 0"
+    study = write_study(folder, extra=rules, kinds=TASKS, train=SMALL, held_out=[], threshold="validation")
     requests = []
     with pytest.MonkeyPatch.context() as patch:
         handle = Site.handle

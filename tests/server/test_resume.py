@@ -26,7 +26,7 @@ def die_after_each_new_write(monkeypatch, *modules):
 
     def write_and_die(path, arrays, note):
         write_arrays(path, arrays, note)
-        if (content := digest(path.read_bytes())) not in seen:
+        if (content := digest(*arrays.values(), note | {"id": None})) not in seen:
             seen.add(content)
             raise Killed
 
