@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import typer
 
 from client.check import check
 from client.config import SiteConfig
 from common.errors import UserError
+from common.pages import page_template
 from common.protocol.study import Study
 from common.settings import read_settings
 from common.storage import make_private, write_text
@@ -24,10 +24,7 @@ def run_check(config: SiteConfig, study_file: Path | None, as_json: bool) -> Non
     make_private(config.state)
     result, thumbnails = check(config, read_settings(study_file, Study) if study_file else None)
     worst_first = sorted(result["patients"], key=_badness, reverse=True)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("client", "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    page = environment.get_template("check.html.j2").render(
+    page = page_template("client", "check.html.j2").render(
         {**result, "patients": worst_first}, thumbnails=thumbnails, summary=list(_task_lines(result))
     )
     write_text(path := config.state / "check.html", page)

@@ -6,7 +6,16 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictInt,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from common.errors import UserError
 
@@ -22,6 +31,14 @@ def _plain_name(name: str) -> str:
 # Names become folders, CSV cells and figure labels.
 Name = Annotated[str, Field(max_length=64), AfterValidator(_plain_name)]
 Count = Annotated[StrictInt, Field(ge=1)]
+
+
+def require_site_name(name: str) -> None:
+    """For a name that is typed on a command line."""
+    try:
+        TypeAdapter(Name).validate_python(name)
+    except ValidationError:
+        raise UserError(f"{name!r} cannot be a site's name; use up to 64 letters, digits, '-' and '_'.") from None
 
 
 class Frozen(BaseModel):

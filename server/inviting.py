@@ -5,11 +5,9 @@ from datetime import timedelta
 from pathlib import Path
 
 import typer
-from pydantic import TypeAdapter, ValidationError
 
 from common.console import say
-from common.errors import UserError
-from common.settings import Name
+from common.settings import require_site_name
 from common.storage import SECRET, write_json
 from server.home import Home
 from server.members import Members
@@ -17,10 +15,7 @@ from server.members import Members
 
 def invite(home: Home, names: Sequence[str], days: float, folder: Path) -> None:
     for name in names:
-        try:
-            TypeAdapter(Name).validate_python(name)
-        except ValidationError:
-            raise UserError(f"{name!r} cannot be a site's name; use up to 64 letters, digits, '-' and '_'.") from None
+        require_site_name(name)
     for name in dict.fromkeys(names):
         made = Members(home).invite(name, timedelta(days=days))
         write_json(folder / f"{name}.invite", made.model_dump(mode="json"), SECRET)

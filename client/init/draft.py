@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import typer
-from pydantic import TypeAdapter, ValidationError
 
 from client.index import Index
 from client.init.folders import Folder
@@ -15,7 +14,7 @@ from client.init.headings import Matches, find_header, match_columns
 from common.clinical.cells import plain
 from common.console import say
 from common.errors import UserError
-from common.settings import Name
+from common.settings import require_site_name
 from common.storage import make_private, write_text
 
 PATHS = {
@@ -34,10 +33,7 @@ MAX_CODES = 12
 
 def write_config(path: Path, table: Path, images: Path | None, masks: Path | None) -> None:
     name = path.stem
-    try:
-        TypeAdapter(Name).validate_python(name)
-    except ValidationError:
-        raise UserError(f"{name!r} cannot be a site's name; use up to 64 letters, digits, '-' and '_'.") from None
+    require_site_name(name)
     if path.exists():
         raise UserError(f"{path} exists already; edit it, or delete it to start again.")
     sheet = find_header(table)

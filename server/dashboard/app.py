@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
@@ -15,6 +14,7 @@ from starlette.routing import Mount, Route
 from starlette.types import ASGIApp
 
 from common.console import duration
+from common.pages import page_template
 from server.home import Home
 from server.status import STATES, federation_status, waiting_in_words
 
@@ -24,14 +24,12 @@ HEADERS = {"cache-control": "no-store", "referrer-policy": "no-referrer", "conte
 
 def dashboard(home: Home, key: str | None) -> ASGIApp:
     """With a `key`, the pages are under /KEY/. Without one they answer only to loopback names."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("server.dashboard", "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    environment.globals.update(duration=duration, states=STATES, waiting_in_words=waiting_in_words, chart=chart)
+    helpers = {"duration": duration, "states": STATES, "waiting_in_words": waiting_in_words, "chart": chart}
+    template = page_template("server.dashboard", "dashboard.html.j2", **helpers)
 
     def overview(request: Request) -> Response:
         nonce = secrets.token_hex(16)
-        page = environment.get_template("dashboard.html.j2").render(**federation_status(home), nonce=nonce)
+        page = template.render(**federation_status(home), nonce=nonce)
         policy = f"{NO_SCRIPTS}; connect-src 'self'; script-src 'nonce-{nonce}'"
         return HTMLResponse(page, headers={**HEADERS, "content-security-policy": policy})
 

@@ -3,9 +3,8 @@
 import base64
 from pathlib import Path
 
-import jinja2
-
 from common.errors import UserError
+from common.pages import page_template
 from common.stats.classification import DRAWS, METRICS
 from common.storage import read_json, write_text
 from common.tasks.exclusions import exclusions_in_words
@@ -36,11 +35,7 @@ def write_report(folder: Path) -> Path:
         write_text(folder / "tables" / f"{key}_performance.csv", tables.performance_csv(task))
         write_text(folder / "tables" / f"{key}_rounds.csv", tables.rounds_csv(task))
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("server.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    environment.globals["exclusions_in_words"] = exclusions_in_words
-    page = environment.get_template("report.html.j2").render(
+    page = page_template("server.report", "report.html.j2", exclusions_in_words=exclusions_in_words).render(
         **results,
         missed=incident_rows(results["incidents"]),
         images=images,
