@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench bench-rounds accuracy faults install-check bundle docs lock
+.PHONY: demo test bench bench-rounds accuracy statistics faults install-check bundle docs lock
 
 demo: .venv/installed
 	@$(BIN)/server simulate --demo
@@ -29,6 +29,11 @@ accuracy: .venv/installed
 	$(BIN)/python -m benchmarks.demo_accuracy
 	$(BIN)/python -m benchmarks.real_vesicles
 	$(BIN)/python -m benchmarks.privacy_cost
+
+statistics: .venv/installed
+	$(BIN)/python -m benchmarks.coverage
+	$(BIN)/python -m benchmarks.flamby
+	$(BIN)/python -m benchmarks.default_analysis
 
 install-check: .venv/installed
 	$(BIN)/python -m benchmarks.installed_demo

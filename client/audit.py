@@ -1,6 +1,5 @@
 """`client audit`: verify the audit log, and say what has left the site."""
 
-import csv
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from client.config import SiteConfig
 from client.ledger import Ledger
 from common.console import say
 from common.errors import UserError
+from common.pages import as_csv_text
 from common.storage import make_private
 
 Entry = Mapping[str, Any]
@@ -20,7 +20,12 @@ COLUMNS = (
     *("number", "time", "event", "study", "run", "action", "task", "question", "round", "kind"),
     *("patients", "masked", "failure", "by", "bytes", "digest", "hash"),
 )
-HOW = {"withheld": "withheld", "counted": "only the number of patients", "unmasked": "the seed of a self-mask"}
+HOW = {
+    "withheld": "withheld",
+    "counted": "only the number of patients",
+    "unmasked": "the seed of a self-mask",
+    "present": "only that it has such patients",
+}
 MIN_HEAD_DIGITS = 12
 
 
@@ -34,9 +39,7 @@ def audit(config: SiteConfig, as_csv: bool, head: str | None) -> None:
     if head and not any(entry["hash"].startswith(head.lower()) for entry in entries):
         raise UserError(f"No entry of {log.path} has the hash {head}: the log was rewritten or cut short since.")
     if as_csv:
-        writer = csv.DictWriter(sys.stdout, COLUMNS, extrasaction="ignore")
-        writer.writeheader()
-        writer.writerows({key: _as_text(value) for key, value in row.items()} for row in _rows(entries))
+        sys.stdout.write(as_csv_text([COLUMNS, *([row.get(key) for key in COLUMNS] for row in _rows(entries))]))
     else:
         typer.echo("\n".join([*_events(entries), *_runs(entries), *_budget(config)]))
     say(f"The log is intact: {len(entries):,} entries" + (f", ending in {entries[-1]['hash']}." if entries else "."))
@@ -47,11 +50,6 @@ def _rows(entries: Sequence[Entry]) -> Iterator[Entry]:
     for entry in entries:
         for item in entry.get("items") or [{}]:
             yield {**item, **entry, "failure": entry.get("reply", {}).get("failure")}
-
-
-def _as_text(value: object) -> object:
-    """A spreadsheet must not take a name for a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
 def _events(entries: Sequence[Entry]) -> Iterator[str]:

@@ -42,7 +42,7 @@ class _Seen:
 def check(config: SiteConfig, study: Study | None) -> tuple[dict[str, Any], dict[str, str]]:
     """What `--json` prints, and each patient's thumbnail."""
     table = read_patients(config)
-    needs = {key: plugin.needs() for key, plugin in study.plugins.items()} if study else default_needs()
+    needs = {plugin.key: plugin.needs() for plugin in study.task or study.analysis} if study else default_needs()
     lacking = {key: lack for key, need in needs.items() if (lack := _lacking(config, table, need))}
     keys = [key for key in ("adc", *(f"{kind}_mask" for kind in MASK_KINDS)) if getattr(config.data, key)]
     located, remarks = locate(config, table, keys) if config.data.t2 else ({}, [])

@@ -1,5 +1,6 @@
 """Which of a site's patients a plug-in can use, and why the others cannot be used."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
@@ -15,7 +16,6 @@ from common.imaging.sources import MaskSource
 from common.parallel import on_all_cores
 from common.protocol.questions import Needs
 from common.protocol.study import Study
-from common.storage import digest
 
 SPLIT_ORDER = ("train", "validation", "test", "held_out")
 
@@ -41,10 +41,7 @@ class Cohort(Generic[S]):
     members: Sequence[Member[S]]
     left_out: Mapping[str, str]  # the reason, by patient
     ineligible: Sequence[tuple[Patient, Rule]]  # They are among those left out.
-
-
-def fingerprint(cohort: Cohort[CachedScan]) -> str:
-    return digest([(m.patient.id, m.split, m.label, m.scan and m.scan.entry.name) for m in cohort.members])
+    is_everyone: bool  # whether it needs no label and no scan
 
 
 def image_keys(config: SiteConfig, needs: Iterable[Needs], study: Study | None) -> list[str]:
@@ -67,10 +64,12 @@ def build_cohorts(
         if located and not _failed_rule(patient, study)
     }
     scans = _prepare(config, located, wanted)
-    return {
-        key: cohort_of(config, table, patients, need, study, lambda i, grid: scans[i][grid])
-        for key, need in needs.items()
-    }
+
+    @functools.cache
+    def cohort(need: Needs) -> Cohort[CachedScan]:
+        return cohort_of(config, table, patients, need, study, lambda i, grid: scans[i][grid])
+
+    return {key: cohort(need.model_copy(update={"variables": ()})) for key, need in needs.items()}
 
 
 def cohort_of(
@@ -102,7 +101,7 @@ def cohort_of(
             left_out[patient.id] = f"its scan is the same as that of {owners[scan.scan_digest]}; check both IDs"
         else:
             members.append(Member(patient, splits[patient.id], label, scan))
-    return Cohort(members, left_out, ineligible)
+    return Cohort(members, left_out, ineligible, not (needs.label or needs.grid))
 
 
 def _label(patient: Patient, needs: Needs) -> bool | None:

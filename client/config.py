@@ -11,7 +11,7 @@ from common.clinical.layout import Layout, Text
 from common.errors import UserError
 from common.imaging.sources import MaskKind, Selection
 from common.protocol.privacy import Delta
-from common.protocol.registry import TASKS
+from common.protocol.registry import ANALYSES, TASKS
 from common.settings import Count, Name, Settings, read_settings, require_known
 
 
@@ -69,7 +69,7 @@ class Policy(Settings):
     @field_validator("allowed")
     @classmethod
     def _known_kinds(cls, kinds: tuple[str, ...]) -> tuple[str, ...]:
-        require_known("kind", kinds, TASKS)
+        require_known("kind", kinds, TASKS | ANALYSES)
         return kinds
 
 

@@ -1,7 +1,7 @@
 """Tell the site's admin who is usable and who is not. This names patients, so it stays at the site."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from client.cache import CachedScan
 from client.cohort import Cohort
@@ -11,10 +11,15 @@ from common.errors import UserError
 from common.storage import write_text
 
 MAX_PRINTED = 10
+ANALYSES = "analyses"
 
 
-def list_cohorts(config: SiteConfig, cohorts: Mapping[str, Cohort[CachedScan]], require_all: bool) -> None:
-    """Print the counts and the problems. It is an error if no cohort (or, if required, any) is empty."""
+def list_cohorts(config: SiteConfig, cohorts: Mapping[str, Cohort[CachedScan]], required: Collection[str]) -> None:
+    """Print the counts and the problems. It is an error if a required cohort is empty, or if all are."""
+    # All analyses have the same patients.
+    cohorts = {
+        ANALYSES if cohort.is_everyone and key not in required else key: cohort for key, cohort in cohorts.items()
+    }
     tasks_by_problem = defaultdict(list)
     for key, cohort in cohorts.items():
         for patient, reason in cohort.left_out.items():
@@ -31,7 +36,7 @@ def list_cohorts(config: SiteConfig, cohorts: Mapping[str, Cohort[CachedScan]], 
         lines[MAX_PRINTED:] = [f"and {len(lines) - MAX_PRINTED} more, listed in {listing}"]
 
     empty = [key for key, cohort in cohorts.items() if not cohort.members]
-    if empty and (require_all or len(empty) == len(cohorts)):
+    if set(empty) & set(required) or (len(empty) == len(cohorts) and empty != [ANALYSES]):
         heading = f"{config.name} has no usable patient for {' or '.join(empty)}."
         raise UserError("\n  ".join([heading, *(lines or [f"{config.data.table} has no rows"])]))
     for key, cohort in cohorts.items():

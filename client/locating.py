@@ -1,7 +1,6 @@
 """Settle which files are each patient's T2, ADC and masks. Only headers are read."""
 
 import functools
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +9,8 @@ from typing import TypeVar, get_args
 from client.config import Data, SiteConfig
 from client.exports import Export, Holdings, open_export
 from client.index import Index
-from common.clinical.patient import Patient, Vendor, unpadded
+from common.clinical.cells import vendor
+from common.clinical.patient import Patient, unpadded
 from common.clinical.table import Table
 from common.errors import ImageError, UserError
 from common.imaging.dicom.choice import Choice, choose_adc, choose_t2
@@ -18,12 +18,6 @@ from common.imaging.dicom.series import Stack, stacks_in
 from common.imaging.sources import MaskKind, MaskSource, ScanSource, nnunet_labels
 
 MASK_KINDS: tuple[MaskKind, ...] = get_args(MaskKind)
-VENDORS: dict[Vendor, str] = {
-    "siemens": "siemens",
-    "ge": r"\bge\b|general electric",
-    "philips": "philips",
-    "other": ".",
-}
 T = TypeVar("T")
 
 
@@ -77,12 +71,11 @@ class _Locator:
         t2 = _or_reason(lambda: scan("t2", pick_t2))
         series = t2.stack.series if isinstance(t2, ScanSource) and t2.stack else None
         if series:
-            vendor = next((v for v, words in VENDORS.items() if re.search(words, series.manufacturer.lower())), None)
             patient = replace(
                 patient,
                 mri_date=patient.mri_date or (None if data.scan_dates_shifted else series.day),
-                vendor=vendor,
-                field_strength_tesla=round(series.tesla, 1) or None,
+                vendor=vendor(series.manufacturer) or patient.vendor,
+                field_strength_tesla=round(series.tesla, 1) or patient.field_strength_tesla,
             )
         if patient.mri_date and patient.treatment_date and patient.mri_date > patient.treatment_date:
             t2 = f"its MRI of {patient.mri_date} is after its treatment on {patient.treatment_date}; use an earlier one"

@@ -22,6 +22,7 @@ class Masker:
         stored = self._path.read_bytes() if self._path.exists() else b""
         starts = range(0, len(stored) - PROMISE_BYTES + 1, PROMISE_BYTES)
         self._promises = {stored[i : i + 32]: stored[i + 32 : i + PROMISE_BYTES] for i in starts}
+        self._unsaved: list[bytes] = []
 
     def mask(self, request: Request, item: Item, question: SumQuestion, term: Encoded) -> Summed:
         """Mask `term` in place."""
@@ -32,7 +33,7 @@ class Masker:
             masks.append((self_mask_seed(self._keys, context), 1))
             receipt = self._keys.sign(f"receipt {context}")
         # Two totals of one quantity over different rosters would differ by some site's own term.
-        elif not self._promise(digest("roster", item.plugin, item.question, question.splits), digest(sorted(roster))):
+        elif not self._promise(digest("roster", item.plugin, *question.scope), digest(sorted(roster))):
             raise Refused("unsafe_sum")
         apply_masks(term, masks)
         return Summed(receipt=receipt)
@@ -51,6 +52,16 @@ class Masker:
         first = self._promise(digest("unmask", item.plugin, item.question, question.round), digest(sorted(roster)))
         return Unmasked(seed=self_mask_seed(self._keys, context).hex() if first else None)
 
+    def save(self) -> None:
+        """Put the promises on disk, before the reply that rests on them leaves."""
+        if self._unsaved:
+            with self._path.open("ab") as file:
+                file.truncate((len(self._promises) - len(self._unsaved)) * PROMISE_BYTES)  # A crash may have left half.
+                file.writelines(self._unsaved)
+                file.flush()
+                os.fsync(file.fileno())
+            self._unsaved.clear()
+
     def _roster(self, request: Request, item: Item) -> Mapping[str, PublicKeys]:
         sites = item.roster.sites if item.roster else ()
         roster = {site: request.keys[site] for site in sites if site in request.keys and site in request.study.sites}
@@ -63,10 +74,6 @@ class Masker:
         """Whether this is the first choice made for `subject`, which is then kept to through any restart."""
         key, value = bytes.fromhex(subject), bytes.fromhex(choice)
         if key not in self._promises:
-            with self._path.open("ab") as file:
-                file.truncate(len(self._promises) * PROMISE_BYTES)  # A crash may have left half of one.
-                file.write(key + value)
-                file.flush()
-                os.fsync(file.fileno())
             self._promises[key] = value
+            self._unsaved.append(key + value)
         return self._promises[key] == value

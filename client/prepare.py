@@ -24,4 +24,8 @@ def prepare(config: SiteConfig, study_file: Path | None) -> None:
             raise UserError(f"{config.name} has nothing to prepare; set t2 and a mask in the config's [data].")
     table = read_patients(config)
     with holding(config.state, private=True):
-        list_cohorts(config, build_cohorts(config, table, needs, study), require_all=study is not None)
+        list_cohorts(
+            config,
+            build_cohorts(config, table, needs, study),
+            required=[task.key for task in study.task] if study else (),
+        )

@@ -3,7 +3,7 @@
 import errno
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -20,8 +20,10 @@ from client.patients import read_patients
 from client.policy import private_plan, require_allowed
 from client.run_state import RunState
 from client.watch import Watch
+from common.clinical.table import Table
 from common.console import say
 from common.errors import UserError
+from common.imaging.separable import Floats
 from common.keys import SiteKeys
 from common.protocol.encoding import OutOfRange
 from common.protocol.link import PROTOCOL_VERSION
@@ -53,6 +55,7 @@ class Site:
     """`consent` raises `Refused` for a request that the admin has not agreed to.
 
     `on_error` shows the admin an error. The coordinator learns only which kind it was.
+    `table` has just been read, and serves the first run.
     """
 
     def __init__(
@@ -61,6 +64,7 @@ class Site:
         keys: SiteKeys,
         consent: Callable[[Request], None],
         on_error: Callable[[Exception], None],
+        table: Table | None = None,
     ) -> None:
         self.withdrawn = threading.Event()  # Set it to have the current request given up.
         self._config = config
@@ -68,6 +72,7 @@ class Site:
         self._consent = consent
         self._on_error = on_error
         self._gate = Gate(config)
+        self._table = table
         self._current: _Open | None = None
 
     def handle(self, packet: Packet) -> Packet:
@@ -119,12 +124,14 @@ class Site:
         if run and run.key == key and request.action != "open" and not run.watch.sees_change(request.action == "close"):
             return run
         self._current = None
-        table = read_patients(config)
+        table, self._table = self._table or read_patients(config), None
         needs = {name: plugin.needs() for name, plugin in study.plugins.items()}
         watch = Watch(config, table, image_keys(config, needs.values(), study))
         cohorts = build_cohorts(config, table, needs, study)
-        list_cohorts(config, cohorts, require_all=True)
-        state = RunState(config.state / "runs" / request.run, cohorts, config.name in request.joined)
+        list_cohorts(config, cohorts, required=[task.key for task in study.task])
+        state = RunState(
+            config.state / "runs" / request.run, config.name, study, cohorts, config.name in request.joined
+        )
         a_round, whole = private_plan(study, state.cases, config.policy)
         Ledger(config.state, config.policy).require_room(request.run, whole)
         self._current = _Open(key, state, watch, Masker(config.name, self._keys, state.folder), a_round)
@@ -138,11 +145,14 @@ class Site:
             attachment = arrays[item.attachment] if item.attachment and item.step == "answer" else np.zeros(0)
         except (KeyError, ValidationError) as error:
             raise Refused("bad_request") from error
-        cases = [case for case in run.state.cases[item.plugin] if case.split in question.splits]
-        if question.about_ineligible:
-            cases = run.state.ineligible[item.plugin]
+        cases, rows = run.state.patients_for(item.plugin, question)
         trains = isinstance(question, TrainQuestion)
         steps = run.private_steps.get(item.plugin) if trains else None
+
+        def keep(model: str, outputs: Mapping[str, Floats]) -> None:
+            if request.study.owner_of(f"{model}_score") != item.plugin:
+                raise Refused("bad_request")
+            run.state.columns.keep(model, rows, outputs)
 
         def answer(memory: dict[str, Any]) -> Any:
             visit = Visit(
@@ -150,6 +160,8 @@ class Site:
                 seed=request.study.seed,
                 plugin=plugin,
                 cases=cases,
+                rows=rows,
+                keep=keep,
                 min_patients=self._config.policy.min_patients,
                 attachment=attachment,
                 hardware=lambda: self.hardware,
@@ -161,9 +173,9 @@ class Site:
             return question.answer(visit)
 
         if not trains:
-            return Handover(item, question, cases, lambda: answer({}))
+            return Handover(item, question, cases, rows, lambda: answer({}))
         train = functools.partial(run.state.train_once, item.plugin, item.subject, answer)
-        return Handover(item, question, cases, train, steps, lambda: run.state.stored_update(item.plugin))
+        return Handover(item, question, cases, rows, train, steps, lambda: run.state.stored_update(item.plugin))
 
 
 def _failure_for(error: Exception) -> Failure:

@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from client.config import SiteConfig
 from client.consent import Proposal
@@ -10,7 +10,8 @@ from client.ledger import Ledger
 from common.clinical.patient import label_columns
 from common.keys import PublicKeys
 from common.protocol.plugin import Plugin
-from common.protocol.questions import SumQuestion
+from common.protocol.questions import Keep, PooledQuestion, Question, SumQuestion
+from common.protocol.rows import EVERYONE
 from common.protocol.study import Study
 
 WIDTH = 100
@@ -18,10 +19,13 @@ WIDTH = 100
 
 def study_in_words(config: SiteConfig, proposal: Proposal, pinned: Mapping[str, PublicKeys]) -> str:
     study, site = proposal.study, config.name
+    tasks = {task.key: task for task in study.task}
+    analyses = [plugin for key, plugin in study.plugins.items() if key not in tasks]
     sections = {
         f"Study {study.name}, as it concerns {site}": _overview(study, site),
         "The other sites": _peers(proposal, site, pinned),
-        **{f"Task {key}": _task(study, site, plugin) for key, plugin in study.plugins.items()},
+        **{f"Task {key}": _task(study, site, plugin) for key, plugin in tasks.items()},
+        **({"Analyses": _analyses(study, site, analyses)} if analyses else {}),
         "Protection": _protection(config, study),
     }
     return "\n\n".join(
@@ -72,12 +76,27 @@ def _task(study: Study, site: str, plugin: Plugin) -> Iterator[str]:
         used.append(f"the T2 scan and the {needs.grid.organ_name} mask")
     yield plugin.purpose
     yield f"It uses {'; '.join(used)}."
-    yield f"What may leave {site}:"
-    for question in plugin.questions():
-        if not (splits := question.possible_splits()) or splits & study.splits_at(site):
-            masked = issubclass(question, SumQuestion) and study.masks(splits)
-            yield f"- {question.sends} ({'masked' if masked else 'in the clear'})."
+    yield from _what_leaves(study, site, plugin.questions())
     yield f"Settings: {_settings(plugin.model_dump(mode='json', exclude={'kind'}, exclude_none=True))}"
+
+
+def _analyses(study: Study, site: str, analyses: Sequence[Plugin]) -> Iterator[str]:
+    for analysis in analyses:
+        settings = analysis.model_dump(mode="json", exclude={"name"})
+        yield f"- {analysis.key}: {analysis.purpose} Settings: {_settings({k: v for k, v in settings.items() if v})}"
+    used = dict.fromkeys(name for analysis in analyses for name in analysis.needs().variables)
+    yield f"They use every eligible patient's {', '.join(used)}, and the columns that these are computed from."
+    yield from _what_leaves(study, site, dict.fromkeys(q for analysis in analyses for q in analysis.questions()))
+
+
+def _what_leaves(study: Study, site: str, questions: Iterable[type[Question]]) -> Iterator[str]:
+    yield f"What may leave {site}:"
+    for question in questions:
+        if not (splits := question.possible_splits()) or splits & study.splits_at(site):
+            how = "masked" if issubclass(question, SumQuestion) and study.masks(splits) else "in the clear"
+            if issubclass(question, PooledQuestion) and how == "masked":
+                how = "pooled"
+            yield f"- {question.sends}{'' if issubclass(question, Keep) else f' ({how})'}."
 
 
 def _settings(values: Mapping[str, object]) -> str:
@@ -88,9 +107,15 @@ def _protection(config: SiteConfig, study: Study) -> Iterator[str]:
     policy, trains = config.policy, study.trains_at(config.name)
     yield "- No identifier, date, path, free text, image or single patient's result leaves."
     yield (
-        f"- A number leaves only if each group that it describes has at least {policy.min_patients} patients, or "
-        "none. A sum also says how many patients it covers. Every reply is in the audit log before it is sent."
+        f"- A number leaves in the clear only if each group that it describes has at least {policy.min_patients} "
+        "patients, or none. Every reply is in the audit log before it is sent."
     )
+    if study.masks(EVERYONE.splits):
+        yield (
+            "- Pooled means masked if three or more sites have such patients, and otherwise in the clear. Masked, "
+            f"{config.name} adds its part however few patients it has. The total may then show a patient's month of "
+            "recurrence or narrow band of score, but not the site."
+        )
     if trains and study.masks_updates:
         yield "- Masked means that the coordinator can read only the total over three or more sites."
     elif trains:
@@ -104,7 +129,7 @@ def _protection(config: SiteConfig, study: Study) -> Iterator[str]:
         yield (
             f"- Training has patient-level differential privacy: each run spends epsilon {privacy.epsilon:g} at "
             f"delta {privacy.delta:g}. So far {config.name} has spent {spent:.2f}, and {budget}. It does not cover "
-            "patient counts, validation losses or test results."
+            "patient counts, validation losses, test results or analyses."
         )
     elif trains:
         yield "- There is no differential privacy. A trained model can reveal things about its training patients."

@@ -3,7 +3,7 @@
 import base64
 import secrets
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
@@ -34,6 +34,7 @@ class PublicKeys(Frozen):
 class SiteKeys:
     signing: ec.EllipticCurvePrivateKey
     masking: x25519.X25519PrivateKey
+    _secrets: dict[str, bytes] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def at(cls, path: Path) -> "SiteKeys":
@@ -57,7 +58,10 @@ class SiteKeys:
         return base64.b64encode(self.signing.sign(text.encode(), ECDSA)).decode()
 
     def secret_with(self, peer: PublicKeys) -> bytes:
-        return self.masking.exchange(x25519.X25519PublicKey.from_public_bytes(bytes.fromhex(peer.masking)))
+        if peer.masking not in self._secrets:
+            public = x25519.X25519PublicKey.from_public_bytes(bytes.fromhex(peer.masking))
+            self._secrets[peer.masking] = self.masking.exchange(public)
+        return self._secrets[peer.masking]
 
 
 def is_signed(text: str, signature: str, public_key: str) -> bool:

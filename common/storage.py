@@ -57,8 +57,9 @@ def write_text(path: Path, text: str, mode: int = 0o666) -> None:
         partial.write_text(text, encoding="utf-8", newline="")
 
 
-def write_json(path: Path, content: Mapping[str, Any], mode: int = 0o666) -> None:
-    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False) + "\n", mode)
+def write_json(path: Path, content: Mapping[str, Any], mode: int = 0o666, indent: int | None = 2) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=indent, allow_nan=False)
+    write_text(path, text + "\n", mode)
 
 
 def write_cached(path: Path, content: Mapping[str, Any]) -> None:

@@ -78,12 +78,12 @@ def run(
     from server.federated_run import run_study
 
     try:
-        page = run_study(_home(home), study, out, dry_run)
+        folder = run_study(_home(home), study, out, dry_run)
     except KeyboardInterrupt:
         say("Stopped. The same command resumes the run.")
         raise typer.Exit(1) from None
-    if page:
-        typer.echo(page)
+    if folder:
+        _conclude(folder)
     else:
         say("The study is ready to run.")
 
@@ -146,7 +146,7 @@ def simulate(
         raise UserError("Give a study and its sites (server simulate STUDY.toml --sites DIR), or --demo.")
     from server.simulation import simulate
 
-    report(simulate(study, sites, out))
+    _conclude(simulate(study, sites, out))
 
 
 @app.command()
@@ -155,6 +155,16 @@ def report(folder: Annotated[Path, typer.Argument(help="A finished run's folder.
     from server.report.page import write_report
 
     typer.echo(write_report(folder))
+
+
+def _conclude(folder: Path) -> None:
+    """An analysis that the study got wrong costs no other its results."""
+    from common.storage import read_json
+
+    report(folder)
+    analyses = read_json(folder / "results.json")["analyses"]
+    if errors := [f"{name}: {result['error']}." for name, result in analyses.items() if result["error"]]:
+        raise UserError("\n  ".join(["Correct these analyses and run the study again; all else is kept:", *errors]))
 
 
 def _home(folder: Path) -> "Home":

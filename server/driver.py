@@ -1,22 +1,22 @@
 """Runs a study's plug-ins: checks that the sites are ready, then batches the plug-ins' questions into rounds."""
 
 import functools
-from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from common.console import say
 from common.errors import UserError
-from common.protocol.plugin import Ask, Conversation, Run, together
+from common.protocol.plugin import Conversation, Run, together
 from common.protocol.readiness import Readiness
-from common.storage import digest, write_json
+from common.storage import Arrays, write_json
+from server.batching import converse
 from server.errands import Errand
+from server.journal import Journal
 from server.messenger import KeyChanged, Messenger
 from server.primitives import Primitives, quorum_rule
 from server.progress import Progress
 from server.readiness import announce
-from server.run_store import Journal
 from server.troubles import FATAL, Trouble, in_words
 
 T = TypeVar("T")
@@ -44,19 +44,43 @@ class Driver:
         if self._messenger.dry_run:
             self._messenger.tell("close", list(store.sites))
             return
-        results = self._converse((plugin.run(self._run(key)) for key, plugin in study.plugins.items()), store.journal)
+        results: dict[str, Any] = {}
+        tasks = [task.key for task in study.task]
+        for stage in study.stages():
+            sites = study.sites if set(stage) <= set(tasks) else self._roll_call()
+            conversations = (study.plugins[key].run(self._run(key, sites)) for key in stage)
+            done = self._converse(conversations, store.journal)
+            results |= {key: result.model_dump(mode="json") for key, result in zip(stage, done, strict=True)}
         self._messenger.tell("close", study.sites)
         self._messenger.log_heads.save()
-        sites = {site: store.sites[site] for site in study.sites if site in store.sites}
+        facts = {site: store.sites[site] for site in study.sites if site in store.sites}
         content = {
             "study": study.model_dump(mode="json"),
-            "synthetic_sites": [site for site, facts in sites.items() if facts["synthetic"]],
+            "synthetic_sites": [site for site in facts if facts[site]["synthetic"]],
+            "min_patients": {site: facts[site]["min_patients"] for site in facts},
             "masked": study.masks_updates,
-            "epsilon": {site: facts["spent"] for site, facts in sites.items() if facts["spent"]},
+            "epsilon": {site: facts[site]["spent"] for site in facts if facts[site]["spent"]},
             "incidents": store.incidents,
-            "tasks": {key: result.model_dump(mode="json") for key, result in zip(study.plugins, results, strict=True)},
+            "tasks": {key: results[key] for key in tasks},
+            "analyses": {
+                key: {"settings": plugin.model_dump(mode="json"), "post_hoc": key in store.post_hoc, **results[key]}
+                for key, plugin in study.plugins.items()
+                if key not in tasks
+            },
         }
         write_json(store.folder / "results.json", content)
+
+    def _roll_call(self) -> Sequence[str]:
+        """The sites that analyses are about: all, or under a quorum those that answer when the first begins."""
+        study, journal = self._study, self._store.journal
+        if not study.quorum:
+            return study.sites
+        if (saved := journal.recall("roll call")) is None:
+            missing = self._messenger.tell("ask", study.sites)
+            for site, trouble in missing.items():
+                self._store.note_incident(site, trouble, "left_out")
+            journal.record("roll call", saved := {"sites": [site for site in study.sites if site not in missing]})
+        return list(saved["sites"])
 
     def _check_readiness(self) -> None:
         """Raises with every problem at once."""
@@ -64,7 +88,7 @@ class Driver:
         missing = self._messenger.tell("open", study.sites)
         found: dict[str, Readiness] = {}
         if not (self._store.folder / "results.json").exists():
-            conversations = (plugin.readiness(self._run(key)) for key, plugin in study.plugins.items())
+            conversations = (plugin.readiness(self._run(key, study.sites)) for key, plugin in study.plugins.items())
             found = dict(zip(study.plugins, self._converse(conversations, Journal(None), missing), strict=True))
         problems = [problem for readiness in found.values() for problem in readiness.problems]
         absences = [in_words(site, missing[site]) for site in study.sites if site in missing]
@@ -76,14 +100,15 @@ class Driver:
             raise UserError("\n  ".join(["The study is not ready:", *problems]))
         self._messenger.round_seconds = {key: readiness.round_seconds for key, readiness in found.items()}
 
-    def _run(self, key: str) -> Run:
+    def _run(self, key: str, sites: Sequence[str]) -> Run:
         return Run(
             self._study,
             key,
             self._study_folder,
             self._store.folder,
             is_synthetic=self._store.is_synthetic,
-            min_patients=lambda site: int(self._store.sites[site]["min_patients"]),
+            min_patients=self._store.min_patients,
+            sites=sites,
             show_progress=functools.partial(self._progress.advance, key),
         )
 
@@ -91,38 +116,19 @@ class Driver:
         self, conversations: Iterable[Conversation[T]], journal: Journal, surveyed: dict[str, Trouble] | None = None
     ) -> list[T]:
         """In a survey, `surveyed` gathers the sites that could not answer, and they are not asked again."""
-        primitives = Primitives(
-            self._study, journal, self._messenger.courier.lookout.absences, self._store.note_incident
-        )
+        absences, store = self._messenger.courier.lookout.absences, self._store
+        primitives = Primitives(self._study, journal, absences, store.min_patients, store.note_incident)
 
-        def hold_round(asks: Sequence[Ask]) -> list[Any]:
-            attached = {id(ask.attachment): ask.attachment for ask in asks if ask.attachment is not None and ask.sites}
-            names = {key: digest(array) for key, array in attached.items()}
-            arrays = {names[key]: array for key, array in attached.items()}
+        def make_trip(errands: Sequence[Errand], arrays: Arrays) -> None:
+            journal.save()
+            if surveyed is None:
+                self._messenger.run_errands(errands, arrays)
+                return
+            for errand in errands:
+                errand.missed |= {site: surveyed[site] for site in errand.sites if site in surveyed}
+                errand.sites = [site for site in errand.sites if site not in surveyed]
+            surveyed.update(self._messenger.run_errands(errands, arrays, survey=True))
 
-            def make_trip(errands: Sequence[Errand]) -> list[Any]:
-                if surveyed is None:
-                    self._messenger.run_errands(errands, arrays)
-                else:
-                    for errand in errands:
-                        errand.missed |= {site: surveyed[site] for site in errand.sites if site in surveyed}
-                        errand.sites = [site for site in errand.sites if site not in surveyed]
-                    surveyed.update(self._messenger.run_errands(errands, arrays, survey=True))
-                return list(errands)
-
-            return _finish(
-                together(*(primitives.handle(ask, names.get(id(ask.attachment))) for ask in asks)), make_trip
-            )
-
-        return _finish(together(*conversations), hold_round)
-
-
-def _finish(generator: Generator[list[T], list[Any], list[Any]], respond: Callable[[list[T]], list[Any]]) -> list[Any]:
-    with closing(generator):
-        try:
-            asked = next(generator)
-            while True:
-                asked = generator.send(respond(asked))
-        except StopIteration as end:
-            results: list[Any] = end.value
-            return results
+        results = converse(together(*conversations), primitives, make_trip)
+        journal.save()
+        return results

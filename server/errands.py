@@ -1,19 +1,21 @@
 """One item of a trip: the sites that it goes to, what counts as a good reply, and what is kept of them."""
 
 import uuid
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from common.protocol.encoding import Encoded
-from common.protocol.messages import Collected, Counted, Item, Released, Roster, Summed, Unmasked, Withheld
+from common.protocol.messages import Collected, Counted, Item, Present, Released, Roster, Summed, Unmasked, Withheld
 from common.protocol.plugin import Ask
 from common.protocol.questions import CollectQuestion, SumQuestion
 from common.storage import Arrays
 from server.troubles import Rejected, Trouble
 
 CanSpare = Callable[[Collection[str]], bool]
+T = TypeVar("T")
+Errands = Generator[list["Errand"], list[Any], T]
 
 
 class Errand:
@@ -68,14 +70,28 @@ class Counting(Errand):
         return reply.patients
 
 
+class Probing(Errand):
+    def _fits(self, reply: Released) -> bool:
+        return isinstance(reply, Present)
+
+    def _kept(self, reply: Present) -> None:
+        return None
+
+
 class Adding(Errand):
     """Keeps only the running total, and each site's receipt."""
 
-    def __init__(self, ask: Ask, item: Item, patients: Mapping[str, int], can_spare: CanSpare) -> None:
-        assert isinstance(ask.question, SumQuestion)
-        roster = Roster(sites=tuple(patients), patients=sum(patients.values()), nonce=uuid.uuid4().hex)
+    def __init__(
+        self, ask: Ask, item: Item, sites: Iterable[str], patients: int, lengths: tuple[int, int], can_spare: CanSpare
+    ) -> None:
+        roster = Roster(sites=tuple(sites), patients=patients, nonce=uuid.uuid4().hex)
         super().__init__(ask, item.model_copy(update={"roster": roster}), roster.sites, can_spare)
-        self.total = Encoded.zeros(*ask.question.lengths)
+        self.total = Encoded.zeros(*lengths)
+
+    @classmethod
+    def counted(cls, ask: Ask, item: Item, patients: Mapping[str, int], can_spare: CanSpare) -> "Adding":
+        assert isinstance(ask.question, SumQuestion)
+        return cls(ask, item, patients, sum(patients.values()), ask.question.lengths, can_spare)
 
     @property
     def reply_bytes(self) -> int:
@@ -90,6 +106,17 @@ class Adding(Errand):
     def add(self, site: str, reply: Summed, arrays: Arrays) -> None:
         self.total.add(Encoded(**arrays))
         self.released[site] = reply.receipt or ""
+
+
+class AddingInTheClear(Adding):
+    """No mask has to cancel, so a site may withhold its term."""
+
+    def check(self, reply: Released, arrays: Arrays) -> None:
+        if not isinstance(reply, Withheld):
+            super().check(reply, arrays)
+
+    def add(self, site: str, reply: Any, arrays: Arrays) -> None:
+        (Errand.add if isinstance(reply, Withheld) else Adding.add)(self, site, reply, arrays)
 
 
 class Unmasking(Errand):

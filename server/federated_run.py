@@ -31,7 +31,7 @@ REFRESH_SECONDS = 0.2
 
 
 def run_study(home: Home, study_file: Path, out: Path | None, dry_run: bool) -> Path | None:
-    """Run or resume the study, and return its report. A dry run leaves nothing behind."""
+    """Run or resume the study, and return its folder. A dry run leaves nothing behind."""
     study, members = read_settings(study_file, Study), Members(home)
     if strangers := [site for site in study.sites if site not in members.all()]:
         raise UserError(f"Not in this federation: {', '.join(strangers)}. Run: server invite {' '.join(strangers)}")
@@ -68,9 +68,7 @@ def run_study(home: Home, study_file: Path, out: Path | None, dry_run: bool) -> 
             stack.enter_context(recording(home, study.name, folder, progress, live))
         messenger = Messenger(study, store, Courier(exchange, lookout, study.deadline_seconds), heads, dry_run)
         Driver(messenger, study_file.parent, progress).run()
-        from server.report.page import write_report
-
-        return None if dry_run else write_report(folder)
+        return None if dry_run else folder
 
 
 class LinkLookout(Lookout):

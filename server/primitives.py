@@ -1,6 +1,6 @@
 """The coordinator's half of `collect` and `sum`, as generators of errands. Journal, quorum and masks are here."""
 
-from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -9,16 +9,16 @@ import numpy as np
 from common.protocol.encoding import decode
 from common.protocol.masking import MIN_ROSTER, apply_masks
 from common.protocol.messages import Item
-from common.protocol.plugin import Answers, Ask, Total
-from common.protocol.questions import CollectQuestion, TrainQuestion
+from common.protocol.plugin import Answers, Ask, Pool, Total
+from common.protocol.questions import CollectQuestion, PooledQuestion, TrainQuestion
 from common.protocol.study import Study
 from common.storage import digest
-from server.errands import Adding, CanSpare, Collecting, Counting, Errand, Unmasking
-from server.run_store import Journal
+from server.errands import Adding, CanSpare, Collecting, Counting, Errand, Errands, Probing, Unmasking
+from server.journal import Journal
+from server.pooling import pool
 from server.troubles import Trouble, as_reason
 
 T = TypeVar("T")
-Errands = Generator[list[Errand], list[Any], T]
 
 UNMASKABLE = f"withheld: a masked sum needs {MIN_ROSTER} sites with enough patients"
 UNOPENED = "missed: a site dropped out between its reply and the unmasking"
@@ -38,12 +38,17 @@ class Primitives:
     study: Study
     journal: Journal
     absent: Callable[[], Mapping[str, Trouble]]
+    min_patients: Callable[[str], int]
     note_incident: Callable[[str, Trouble, str, Ask], None]
 
-    def handle(self, ask: Ask, attachment: str | None) -> Errands[Total | Answers[Any]]:
+    def handle(self, ask: Ask, attachment: str | None) -> Errands[Total | Pool | Answers[Any]]:
         question = ask.question
         fields = question.model_dump(mode="json")
         item = Item(plugin=ask.plugin, question=type(question).__name__, fields=fields, attachment=attachment)
+        if ask.probe:
+            return self._probe(ask, item)
+        if isinstance(question, PooledQuestion):
+            return self._pool(ask, item)
         return self._collect(ask, item) if isinstance(question, CollectQuestion) else self._sum(ask, item)
 
     def _rule(self, ask: Ask, sites: Collection[str]) -> CanSpare:
@@ -53,8 +58,8 @@ class Primitives:
         """Fill `errand` from the journal's entry `key`, and then from the sites that the entry lacks."""
         everyone, saved = errand.sites, self.journal.recall(key) if key else None
         if saved:
-            errand.released, errand.withheld = saved["released"], saved["withheld"]
-            errand.missed = {} if ask_again else saved["missed"]
+            errand.released, errand.withheld = dict(saved["released"]), dict(saved["withheld"])
+            errand.missed = {} if ask_again else dict(saved["missed"])
         errand.sites = [s for s in everyone if s not in errand.released | errand.withheld | errand.missed]
         if errand.sites:
             yield [errand]
@@ -71,6 +76,17 @@ class Primitives:
         answers = {site: ask.question.answer_type.model_validate(fields) for site, fields in errand.released.items()}
         return Answers(answers, _reasons(ask.sites, errand))
 
+    def _probe(self, ask: Ask, item: Item) -> Errands[Answers[None]]:
+        errand = Probing(ask, item.model_copy(update={"step": "probe"}), ask.sites, self._rule(ask, ask.sites))
+        about = (ask.plugin, *ask.question.scope) if isinstance(ask.question, PooledQuestion) else (item.subject,)
+        yield from self._gather(errand, digest("probe", *about, *ask.sites), ask_again=False)
+        return Answers(errand.released, _reasons(ask.sites, errand))
+
+    def _pool(self, ask: Ask, item: Item) -> Errands[Pool]:
+        present = yield from self._probe(ask, item)
+        least = max(map(self.min_patients, present.released), default=0)
+        return (yield from pool(ask, item, list(present.released), least, self.journal))
+
     def _sum(self, ask: Ask, item: Item) -> Errands[Total]:
         if not ask.sites:
             return Total({}, {})
@@ -82,7 +98,7 @@ class Primitives:
         trains = isinstance(ask.question, TrainQuestion)
         to_count = item.model_copy(update={"step": "count", "attachment": None})
         count = Counting(ask, to_count, ask.sites, self._rule(ask, ask.sites))
-        yield from self._gather(count, digest(ask.plugin, item.question, ask.question.splits, *ask.sites), trains)
+        yield from self._gather(count, digest(ask.plugin, *ask.question.scope, *ask.sites), trains)
 
         if not self.study.masks(ask.question.splits):
             total = yield from self._add_in_the_clear(ask, item, count)
@@ -91,7 +107,7 @@ class Primitives:
         elif self.study.self_masks(ask.plugin, ask.question):
             total = yield from self._add_with_quorum(ask, item, count)
         else:
-            adding = Adding(ask, item, count.released, quorum_rule(self.study, count.released, applies=False))
+            adding = Adding.counted(ask, item, count.released, quorum_rule(self.study, count.released, applies=False))
             yield [adding]
             total = Total(count.released, _reasons(ask.sites, count), *decode(adding.total))
         if key:
@@ -102,7 +118,7 @@ class Primitives:
     def _add_in_the_clear(self, ask: Ask, item: Item, count: Counting) -> Errands[Total]:
         if not count.released:
             return Total({}, _reasons(ask.sites, count))
-        adding = Adding(ask, item, count.released, self._rule(ask, count.released))
+        adding = Adding.counted(ask, item, count.released, self._rule(ask, count.released))
         yield [adding]
         patients = {site: number for site, number in count.released.items() if site in adding.released}
         share = sum(patients.values()) / sum(count.released.values())
@@ -128,7 +144,7 @@ class Primitives:
         away: dict[str, Trouble] = {}
         while True:
             patients = available(gone) if len(available(gone)) >= needed else count.released
-            attempts.append(adding := Adding(ask, item, patients, can_spare))
+            attempts.append(adding := Adding.counted(ask, item, patients, can_spare))
             away |= {site: why for site, why in self.absent().items() if site in count.released}
             yield [adding]
             # A site that replied and has gone since could not give its seed.

@@ -11,7 +11,8 @@ def announce(study: Study, found: Mapping[str, Readiness], absences: Sequence[st
     for key, readiness in found.items():
         paces = {site: duration(pace) for site, pace in readiness.round_seconds.items()}
         rows = [{key: site, **row, "a round": paces.get(site, "")} for site, row in readiness.sites.items()]
-        say("\n".join(["", *as_table(rows), *(f"  - {note}" for note in readiness.notes)]))
+        if lines := [*(as_table(rows) if rows else ()), *(f"  - {note}" for note in readiness.notes)]:
+            say("\n".join(["", *lines]))
     for absence in absences:
         say(f"The quorum goes on without a site: {absence}")
     if seconds:

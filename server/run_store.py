@@ -4,9 +4,8 @@ import importlib.metadata
 import platform
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,33 +16,25 @@ from common.protocol.messages import Reply
 from common.protocol.plugin import Ask
 from common.protocol.study import Study
 from common.storage import read_json, write_json
+from server.journal import Journal
 from server.troubles import Trouble, in_words
 
 OUTPUTS = ("results.json", "report.html", "sites.json", "models", "checkpoints", "journal", "figures", "tables")
 
 
-@dataclass(frozen=True)
-class Journal:
-    folder: Path | None  # None keeps nothing
-
-    def recall(self, key: str) -> dict[str, Any] | None:
-        path = self.folder and self.folder / f"{key}.json"
-        return read_json(path) if path and path.exists() else None
-
-    def record(self, key: str, answer: Mapping[str, Any]) -> None:
-        if self.folder:
-            write_json(self.folder / f"{key}.json", answer)
-
-
 class RunStore:
-    def __init__(self, folder: Path, run_id: str) -> None:
+    def __init__(self, folder: Path, run_id: str, post_hoc: Collection[str] = ()) -> None:
         self.folder = folder
         self.run_id = run_id  # names the run at the sites; it has no effect on any result
+        self.post_hoc = post_hoc  # the analyses that were added once there were results
         self.journal = Journal(folder / "journal")
         self._path = folder / "sites.json"
         stored = read_json(self._path) if self._path.exists() else {}
         self.sites: dict[str, dict[str, Any]] = stored.get("sites", {})  # those that have opened the run
         self.incidents: list[dict[str, Any]] = stored.get("incidents", [])
+
+    def min_patients(self, site: str) -> int:
+        return int(self.sites[site]["min_patients"])
 
     def is_synthetic(self) -> bool:
         return any(facts["synthetic"] for facts in list(self.sites.values()))
@@ -55,7 +46,8 @@ class RunStore:
             self._save()
 
     def note_incident(self, site: str, trouble: Trouble, outcome: str, ask: Ask | None = None) -> None:
-        """`outcome` is "rejected" for a reply, "missed" where the run went on without one, or "noted"."""
+        """`outcome` is "rejected" for a reply, "missed" where the run went on without one, "left_out" of the
+        analyses, or "noted"."""
         incident = {
             "site": site,
             "cause": trouble,
@@ -83,17 +75,31 @@ def open_run(folder: Path, study: Study) -> Iterator[RunStore]:
             raise UserError(f"{folder} holds {taken[0]} but is not a run's folder; choose another --out.")
         if any(folder.glob("checkpoints/*")) or (folder / "results.json").exists():
             saved = read_json(record)
-            if changed := [key for key in settings if settings[key] != saved["study"].get(key)]:
+            if changed := _changes(folder, saved["study"], settings):
                 raise UserError(
                     f"{folder} holds a run of another study ({', '.join(changed)} changed); "
                     "undo the change to resume it, or choose another --out."
                 )
-            run_id = saved["run_id"]
+            run_id, post_hoc = saved["run_id"], saved["post_hoc"]
+            if added := [table["name"] for table in settings["analysis"] if table not in saved["study"]["analysis"]]:
+                post_hoc = [*post_hoc, *added] if (folder / "results.json").exists() else post_hoc
+                write_json(record, saved | {"study": settings, "post_hoc": post_hoc})
         else:
             shutil.rmtree(folder / "journal", ignore_errors=True)
             (folder / "sites.json").unlink(missing_ok=True)
-            run_id = uuid.uuid4().hex
+            run_id, post_hoc = uuid.uuid4().hex, []
             versions = {name: importlib.metadata.version(name) for name in ("prostafed", "flwr", "torch", "numpy")}
             versions["python"] = platform.python_version()
-            write_json(record, {"run_id": run_id, "study": settings, "versions": versions})
-        yield RunStore(folder, run_id)
+            write_json(record, {"run_id": run_id, "study": settings, "post_hoc": post_hoc, "versions": versions})
+        yield RunStore(folder, run_id, post_hoc)
+
+
+def _changes(folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """Analyses may be added. One that gave results may not be changed or taken out."""
+    results = folder / "results.json"
+    analyses = read_json(results)["analyses"] if results.exists() else {}
+    done = {name: result["settings"] for name, result in analyses.items() if not result["error"]}
+    listed = {table["name"]: table for table in now["analysis"]}
+    names = dict.fromkeys(table["name"] for table in before["analysis"] + now["analysis"])
+    altered = [f"the analysis {name}" for name in names if name in done and listed.get(name) != done[name]]
+    return [key for key in now if key != "analysis" and now[key] != before.get(key)] + altered

@@ -6,6 +6,7 @@ from pathlib import Path
 from client.config import SiteConfig, read_config
 from client.patients import read_patients
 from client.site import Site
+from common.clinical.table import Table
 from common.errors import UserError
 from common.keys import SiteKeys
 from common.locks import holding
@@ -22,7 +23,7 @@ from server.run_store import open_run
 def simulate(study_file: Path, sites_folder: Path, out: Path | None) -> Path:
     """Run or resume the study, and return its folder."""
     study = read_settings(study_file, Study)
-    configs = _read_sites(study, sites_folder)
+    sites = _read_sites(study, sites_folder)
     folder = out or Path("runs", study.name)
 
     from common.flower.exchange import Exchange
@@ -32,10 +33,10 @@ def simulate(study_file: Path, sites_folder: Path, out: Path | None) -> Path:
     with ExitStack() as stack:
         store = stack.enter_context(open_run(folder, study))
         apps, public_keys = {}, {}
-        for config in configs:
+        for config, table in sites:
             stack.enter_context(holding(config.state, private=True))
             keys = SiteKeys.at(config.state / "keys" / "simulation.json")
-            site = Site(config, keys, consent=lambda request: None, on_error=_show_in_full)
+            site = Site(config, keys, consent=lambda request: None, on_error=_show_in_full, table=table)
             apps[config.name], public_keys[config.name] = site_app(config.name, keys, site.handle), keys.public
         courier = Courier(Exchange(LocalGrid(apps, public_keys)), Lookout(), study.deadline_seconds)
         messenger = Messenger(study, store, courier, LogHeads(folder / "log_heads.json"))
@@ -48,9 +49,9 @@ def _show_in_full(error: Exception) -> None:
     raise error
 
 
-def _read_sites(study: Study, folder: Path) -> list[SiteConfig]:
-    """Every site's config, or else all that is wrong with the configs and tables, before any slow work."""
-    configs: list[SiteConfig] = []
+def _read_sites(study: Study, folder: Path) -> list[tuple[SiteConfig, Table]]:
+    """Every site's config and table, or else all that is wrong with the configs and tables, before any slow work."""
+    sites: list[tuple[SiteConfig, Table]] = []
     problems = []
     for site in study.sites:
         path = folder / f"{site}.toml"
@@ -58,12 +59,11 @@ def _read_sites(study: Study, folder: Path) -> list[SiteConfig]:
             config = read_config(path)
             if config.name != site:
                 raise UserError(f'{path} has name = "{config.name}", but the study calls that site "{site}".')
-            if twin := next((c for c in configs if c.state.resolve() == config.state.resolve()), None):
+            if twin := next((c for c, _ in sites if c.state.resolve() == config.state.resolve()), None):
                 raise UserError(f"{twin.name} and {site} share the state folder {config.state}; give each its own.")
-            read_patients(config)
-            configs.append(config)
+            sites.append((config, read_patients(config)))
         except UserError as error:
             problems.append(str(error))
     if problems:
         raise UserError("\n".join(problems))
-    return configs
+    return sites

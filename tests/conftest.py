@@ -34,7 +34,11 @@ def public_data():
 def pristine(tmp_path_factory):
     """Three small synthetic hospitals, with a warm cache, that release anything."""
     folder = tmp_path_factory.mktemp("hospitals")
-    chosen = [dataclasses.replace(h, patients=SMALL[h.name], svi_rate=0.3) for h in HOSPITALS if h.name in SMALL]
+    chosen = [
+        dataclasses.replace(h, patients=SMALL[h.name], svi_rate=0.3, by_source=False)
+        for h in HOSPITALS
+        if h.name in SMALL
+    ]
     write_hospitals(folder, chosen, seed=7)
     study = write_study(folder)
     for name in SMALL:

@@ -19,11 +19,18 @@ COMMANDS = Path(sys.executable).parent
 
 
 def write_study(
-    folder, kinds=("epe", "svi"), train=("north", "east"), held_out=("west",), seed=1, extra="", **settings
+    folder,
+    kinds=("epe", "svi"),
+    train=("north", "east"),
+    held_out=("west",),
+    seed=1,
+    extra="",
+    analyses=False,
+    **settings,
 ):
     settings = {"rounds": 3, "spacing_mm_zyx": [5, 3, 3], **settings}
     lines = ['name = "small"', f"seed = {seed}", f"train_sites = {list(train)}", f"held_out_sites = {list(held_out)}"]
-    lines.append(extra)
+    lines += [f"default_analyses = {json.dumps(analyses)}", extra]
     for kind in kinds:
         lines += ["[[task]]", f'kind = "{kind}"', *(f"{key} = {json.dumps(value)}" for key, value in settings.items())]
     (folder / "study.toml").write_text("\n".join(lines) + "\n")

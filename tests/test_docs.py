@@ -2,7 +2,9 @@ import re
 
 from client.config import Data, Policy
 from common.clinical.columns import COLUMNS
+from common.clinical.variables import VARIABLES
 from common.protocol.privacy import Privacy
+from common.protocol.registry import ANALYSES, analysis_type
 from common.protocol.study import Study
 from docs.reply_table import PAGE, current_page
 
@@ -14,6 +16,7 @@ def test_the_privacy_officers_tables_are_those_of_the_reply_types():
 def test_every_setting_and_column_is_documented():
     for page, keys in {
         "studies.md": [*Study.model_fields, *Privacy.model_fields],
+        "analyses.md": [*ANALYSES, *VARIABLES, *(key for kind in ANALYSES for key in analysis_type(kind).model_fields)],
         "sites.md": [*Policy.model_fields, *Data.model_fields],
         "tables.md": COLUMNS,
     }.items():

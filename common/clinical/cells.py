@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from common.clinical.patient import Gleason, Race, Split, Treatment
+from common.clinical.patient import Gleason, Race, Split, Treatment, Vendor
 
 T = TypeVar("T")
 
@@ -29,6 +29,12 @@ TREATMENTS: dict[Treatment, tuple[str, ...]] = {
     "radiotherapy": ("radiation", "radiation therapy", "rt", "ebrt", "imrt", "sbrt", "brachytherapy"),
     "surveillance": ("active surveillance", "as"),
     "other": (),
+}
+VENDORS: dict[Vendor, str] = {
+    "siemens": "siemens",
+    "ge": r"\bge\b|general electric",
+    "philips": "philips",
+    "other": ".",
 }
 
 
@@ -70,10 +76,20 @@ label = _one_of(FINDINGS, "yes or no, 1 or 0, positive or negative (readings fro
 # A radiologist's call, perhaps on four levels. Any level above negative is positive.
 reading = _one_of(FINDINGS | {"2": True, "3": True}, "yes or no, or a level from 0 to 3")
 margin = _one_of(FINDINGS | {"r0": False, "r1": True, "r2": True}, "yes or no, or R0 to R2")
-nodes = _one_of(FINDINGS | {"n0": False, "pn0": False, "n1": True, "pn1": True}, "yes or no, N0 or N1")
+nodes = _one_of(FINDINGS | {f"{of}n{n}": bool(n) for of in ("", "p", "c") for n in (0, 1)}, "yes or no, N0 or N1")
 split = _category(SPLITS)
 race = _category(RACES)
 treatment = _category(TREATMENTS)
+
+
+def vendor(cell: str) -> Vendor | None:
+    return next((name for name, words in VENDORS.items() if re.search(words, plain(cell))), None)
+
+
+def tesla(cell: str) -> float:
+    if not (found := re.fullmatch(r"(\d(?:[.,]\d+)?) ?(?:t|tesla)?", plain(cell))):
+        raise ValueError("a field strength such as 1.5 or 3T")
+    return float(found[1].replace(",", "."))
 
 
 def stage(cell: str) -> str:

@@ -14,6 +14,7 @@ WORDS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("epe", "epe_pathology", "svi", "svi_pathology"), cells.label),
     **dict.fromkeys(("epe_mri", "svi_mri"), cells.reading),
     **dict.fromkeys(("cspca", "adt", "recurrence"), cells.finding),
+    **dict.fromkeys(("prior_negative_biopsy", "abnormal_dre", "family_history"), cells.finding),
     **dict.fromkeys(("gleason", "specimen_gleason"), cells.gleason),
     **{f"{of}_{part}": cells.pattern for of in ("gleason", "specimen_gleason") for part in ("primary", "secondary")},
     "grade_group": cells.grade_group,
@@ -22,7 +23,9 @@ WORDS: dict[str, Callable[[str], Any]] = {
     "race": cells.race,
     "treatment": cells.treatment,
     "margin": cells.margin,
-    "nodes": cells.nodes,
+    **dict.fromkeys(("nodes", "clinical_nodes"), cells.nodes),
+    "vendor": cells.vendor,
+    "field_strength_tesla": cells.tesla,
 }
 # The least and the most that can be right.
 NUMBERS = {
@@ -30,10 +33,12 @@ NUMBERS = {
     "psa": (0, 100_000),
     "cores_positive": (0, 200),
     "cores_total": (1, 200),
+    "high_grade_cores": (0, 200),
     "followup_days": (0, 25_000),
     "recurrence_days": (0, 25_000),
     "followup_months": (0, 800),
 }
+CORES = ("cores_positive", "cores_total", "high_grade_cores")
 DATES = ("mri_date", "treatment_date", "rt_end_date", "salvage_date", "followup_date", "recurrence_date")
 COLUMNS = ("patient", *WORDS, *NUMBERS, *DATES)
 YEARS = (1950, 2200)
@@ -49,9 +54,9 @@ def parse(name: str, cell: str, notation: Notation) -> Any:
     least, most = NUMBERS.get(name, (-1e12, 1e12))
     if not least <= value <= most:
         raise Implausible(f"it is {'below zero' if value < least == 0 else f'not between {least:,} and {most:,}'}")
-    if name.startswith("cores") and value % 1:
+    if name in CORES and value % 1:
         raise Implausible("it is not a whole number")
-    return int(value) if name.startswith("cores") else float(value)
+    return int(value) if name in CORES else float(value)
 
 
 def plausible_day(cell: str, notation: Notation) -> date:

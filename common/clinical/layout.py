@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
 from common.clinical.columns import COLUMNS
 from common.clinical.notation import DateOrder, DecimalMark
+from common.clinical.variables import VARIABLES
 from common.settings import Name, Settings, require_known
 
 
@@ -14,6 +15,11 @@ def _as_text(value: Any) -> Any:
 
 
 Text = Annotated[str, BeforeValidator(_as_text)]  # TOML's true and 3 are as good as "true" and "3".
+
+
+def _has_our_meaning(name: str) -> bool:
+    """A site may supply a plain number such as log_psa itself, but not a variable whose levels we define."""
+    return name in VARIABLES and bool(VARIABLES[name].levels)
 
 
 class Layout(Settings):
@@ -27,8 +33,8 @@ class Layout(Settings):
 
     @model_validator(mode="after")
     def _known_columns(self) -> Self:
-        if taken := [name for name in self.covariates if name in COLUMNS]:
-            raise ValueError(f"{taken[0]!r} is one of our own columns; take it out of covariates")
+        if taken := [name for name in self.covariates if name in COLUMNS or _has_our_meaning(name)]:
+            raise ValueError(f"{taken[0]!r} is one of our own names; take it out of covariates")
         require_known("column name", [*self.columns, *self.codes, *self.constants], (*COLUMNS, *self.covariates))
         if "patient" in self.constants or "patient" in self.codes or self.columns.get("patient") == "":
             raise ValueError("patient IDs must come from a column, as they are")

@@ -49,6 +49,11 @@ class Patient:
     clinical_t: str | None = None  # "T1" to "T4", perhaps with its letter
     cores_positive: int | None = None
     cores_total: int | None = None
+    high_grade_cores: int | None = None  # those of grade group 4 or 5
+    clinical_nodes: bool | None = None
+    prior_negative_biopsy: bool | None = None
+    abnormal_dre: bool | None = None
+    family_history: bool | None = None
     pirads: int | None = None
     cspca: bool | None = None
     covariates: Mapping[str, float | None] = field(default_factory=dict)
@@ -73,6 +78,11 @@ class Patient:
     def label(self, label: Label, source: LabelSource) -> bool | None:
         values = (getattr(self, column) for column in label_columns(label, source))
         return next((value for value in values if value is not None), None)
+
+    def on_pathology(self, label: Label) -> bool | None:
+        """The label, unless it is known to be a reading of the MRI."""
+        found: bool | None = getattr(self, f"{label}_pathology")
+        return getattr(self, label) if found is None else found
 
     def split_at(self, site: str) -> Split:
         """The table's split, or else 60 / 15 / 25 by a hash that nothing but the two names can move."""

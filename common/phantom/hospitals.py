@@ -5,10 +5,12 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import SimpleITK as sitk
 
+from common.clinical.patient import Label, label_columns
 from common.parallel import on_all_cores
 from common.phantom.anatomy import draw_anatomy
 from common.phantom.records import draw_records
@@ -34,6 +36,7 @@ class Hospital:
     epe_rate: float
     svi_rate: float
     scanner: Scanner
+    by_source: bool = True  # whether its table keeps pathology and readings apart
 
 
 HOSPITALS = (
@@ -49,7 +52,9 @@ def write_hospitals(folder: Path, hospitals: Sequence[Hospital], seed: int) -> N
     jobs = []
     for hospital in hospitals:
         random = _random(seed, hospital.name)
-        records = draw_records(random, hospital.name, hospital.patients, hospital.epe_rate, hospital.svi_rate)
+        records = draw_records(
+            random, hospital.name, hospital.patients, hospital.epe_rate, hospital.svi_rate, hospital.by_source
+        )
         table = io.StringIO()
         writer = csv.DictWriter(table, records[0])
         writer.writeheader()
@@ -65,7 +70,8 @@ def _write_patient(job: tuple[Path, Scanner, dict[str, object], int]) -> None:
     folder, scanner, record, seed = job
     patient = str(record["patient"])
     random = _random(seed, patient)
-    t2, gland, vesicles = scan(draw_anatomy(random, bool(record["epe"]), bool(record["svi"])), scanner, random)
+    epe, svi = (any(str(record.get(column)) == "1" for column in label_columns(n, "best")) for n in get_args(Label))
+    t2, gland, vesicles = scan(draw_anatomy(random, epe, svi), scanner, random)
     write_dicom(t2, folder / "mri" / patient, patient, scanner)
     sitk.WriteImage(gland, folder / "masks" / f"{patient}_prostate.nii.gz")
     sitk.WriteImage(vesicles, folder / "masks" / f"{patient}_sv.nii.gz")

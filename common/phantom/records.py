@@ -1,6 +1,7 @@
 """A synthetic hospital's clinical table. Clinical risk, the labels and recurrence all go together."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ CORES = 12
 
 
 def draw_records(
-    random: np.random.Generator, site: str, count: int, epe_rate: float, svi_rate: float
+    random: np.random.Generator, site: str, count: int, epe_rate: float, svi_rate: float, by_source: bool
 ) -> list[dict[str, object]]:
     risk = random.normal(size=count)
 
@@ -28,7 +29,7 @@ def draw_records(
     log_hazard = np.log(np.where(surgery, 0.006, 0.002)) + 0.25 * (grade - 1) + 0.4 * (np.log(psa) - 2)
     months = random.exponential(np.exp(-log_hazard) / EPE_HAZARD_RATIO**epe / SVI_HAZARD_RATIO**svi)
     last_seen = random.uniform(18, 110, count)
-    columns = {
+    columns: dict[str, Any] = {
         "patient": [f"{site}-{number:04}" for number in range(1, count + 1)],
         "age": random.normal(65, 7, count).clip(42, 88).astype(int),
         "race": random.choice(list(RACES), count, p=list(RACES.values())),
@@ -43,5 +44,19 @@ def draw_records(
         "recurrence": (months <= last_seen).astype(int),
         "followup_months": np.minimum(months, last_seen).clip(0.1).round(1),
     }
+    if by_source:  # Only those who had surgery have pathology.
+        specimen = np.take(GLEASON, (grade + random.choice((-1, 0, 0, 1), count)).clip(0, len(GLEASON) - 1))
+        findings = {
+            "margin": random.random(count) < 0.15 + 0.25 * epe,
+            "nodes": random.random(count) < 0.03 + 0.2 * svi,
+        }
+        columns |= {name: np.where(surgery, found.astype(int), "") for name, found in findings.items()}
+        columns["specimen_gleason"] = np.where(surgery, specimen, "")
+        for label in ("epe", "svi"):
+            found = columns.pop(label)
+            columns |= {
+                f"{label}_pathology": np.where(surgery, found, ""),
+                f"{label}_mri": np.where(surgery, "", found),
+            }
     rows = zip(*(np.asarray(values).tolist() for values in columns.values()), strict=True)
     return [dict(zip(columns, row, strict=True)) for row in rows]

@@ -41,7 +41,7 @@ class Roster(Frozen):
     """The sites of one attempt at a sum."""
 
     sites: tuple[Name, ...]
-    patients: Count  # at all of them together
+    patients: Count  # at all of them together; for a pooled sum, in the smallest group that their tally showed
     nonce: Hex128  # new for each attempt, and with it every mask
 
 
@@ -50,13 +50,16 @@ class Item(Frozen):
 
     A sum takes up to three steps. Sites "count" their patients, which settles the roster. They "answer".
     Under a quorum they then "unmask", once shown the receipts of the whole roster.
+
+    For a pooled sum, sites only say whether they have such patients ("probe"). If three or more do, they add up a
+    masked "tally" of its groups before they "answer". Probing any other question shows whether it would be answered.
     """
 
     plugin: str
     question: str
     fields: dict[str, Any]
     attachment: str | None = None  # the digest that names an array of the packet
-    step: Literal["count", "answer", "unmask"] = "answer"
+    step: Literal["count", "probe", "tally", "answer", "unmask"] = "answer"
     roster: Roster | None = None
     receipts: dict[Name, str] = Field(default_factory=dict)
 
@@ -67,7 +70,7 @@ class Item(Frozen):
 
     def context(self, run: str) -> str:
         """Names this attempt at a sum. Its masks and receipts are good for no other."""
-        return digest(run, self.subject, self.model_dump_json(include={"roster"}))
+        return digest(run, self.subject, self.step == "tally", self.model_dump_json(include={"roster"}))
 
 
 Action = Literal["open", "ask", "close"]
@@ -97,6 +100,12 @@ class Counted(Frozen):
 
     kind: Literal["counted"] = "counted"
     patients: Count = Field(description="how many patients its term will cover")
+
+
+class Present(Frozen):
+    """That the site has patients for a pooled sum, or that it would answer a question."""
+
+    kind: Literal["present"] = "present"
 
 
 class Summed(Frozen):
@@ -130,7 +139,7 @@ class Withheld(Frozen):
         }[self.cause]
 
 
-Released = Collected | Counted | Summed | Unmasked | Withheld
+Released = Collected | Counted | Present | Summed | Unmasked | Withheld
 Failure = Literal[
     "not_approved",
     "declined",

@@ -6,6 +6,7 @@ puts independent questions in one round. After a crash it is run again from its 
 same things; the driver then answers from its journal.
 """
 
+import bisect
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,23 +15,28 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
+from common.clinical.variables import roots
 from common.console import say
 from common.imaging.separable import Floats
 from common.protocol.privacy import Steps
-from common.protocol.questions import A, CollectQuestion, Needs, Question, SumQuestion
+from common.protocol.questions import A, CollectQuestion, Needs, PooledQuestion, Question, SumQuestion, TrainQuestion
 from common.protocol.readiness import Readiness
+from common.protocol.rows import Counts, Who
 from common.settings import Frozen, Settings
 
 if TYPE_CHECKING:
     from common.protocol.study import Study
 
+T = TypeVar("T")
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Ask:
     plugin: str
     question: Question
     sites: Sequence[str]
     attachment: Floats | None = None
+    probe: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,14 +50,43 @@ class Total:
 
 
 @dataclass(frozen=True)
-class Answers(Generic[A]):
-    released: Mapping[str, A]
+class Pool:
+    """The total of a pooled question."""
+
+    sites: Sequence[str]  # those that are in it
+    masked: bool
+    withheld: Mapping[str, str]  # the reason, by site that has such patients
+    refusal: str | None = None  # why there is no total
+    patients: int = 0
+    statistics: Floats = field(default_factory=lambda: np.zeros(0))
+    # If it is masked, for each crossing of its groups: the patients in each cell, and the sites that they are from.
+    tally: Sequence[tuple[Counts, Counts]] = ()
+
+    def parts(self, *shapes: int | tuple[int, ...]) -> list[Floats]:
+        """The statistics, cut into arrays of these shapes."""
+        ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
+        return [part.reshape(shape) for part, shape in zip(np.split(self.statistics, ends[:-1]), shapes, strict=True)]
+
+
+class Undefined(Exception):
+    """A figure cannot be had. The text is the reason, and starts with "undefined" or "withheld"."""
+
+
+@dataclass(frozen=True)
+class Answers(Generic[T]):
+    released: Mapping[str, T]
     withheld: Mapping[str, str]  # the reason, by site
 
 
-T = TypeVar("T")
 Conversation = Generator[list[Ask], list[Any], T]
 Curves = Mapping[str, Sequence[float | None]]  # a value for each round so far, by name
+
+
+def _answered(ask: Ask) -> Conversation[Any]:
+    """Some questions take several rounds. They are yielded until then, so that no other waits for them."""
+    while (answer := (yield [ask])[0]) is None:
+        pass
+    return answer
 
 
 @dataclass(frozen=True)
@@ -65,22 +100,39 @@ class Run:
     is_synthetic: Callable[[], bool]  # whether any site that has taken part is
     min_patients: Callable[[str], int]  # the setting of a site that has replied
     show_progress: Callable[[int, Curves], None]  # takes the number of rounds done
+    sites: Sequence[str]  # those that take part in its statistics
     notes: list[str] = field(default_factory=list)  # what the reader of the results should know
 
     def sum(self, question: SumQuestion, sites: Sequence[str], attachment: Floats | None = None) -> Conversation[Total]:
-        total: Total = (yield [Ask(self.key, question, sites, attachment)])[0]
-        return total
+        return _answered(Ask(self.key, question, sites, attachment))
 
     def collect(
         self, question: CollectQuestion[A], sites: Sequence[str], attachment: Floats | None = None
     ) -> Conversation[Answers[A]]:
-        answers: Answers[A] = (yield [Ask(self.key, question, sites, attachment)])[0]
-        return answers
+        return _answered(Ask(self.key, question, sites, attachment))
+
+    def probe(self, question: Question, sites: Sequence[str] | None = None) -> Conversation[Answers[None]]:
+        """Which sites would answer, or for a pooled question have patients. Nothing else leaves."""
+        sites = self.sites_for(question) if sites is None else sites
+        return _answered(Ask(self.key, question, sites, probe=True))
+
+    def pool(self, question: PooledQuestion) -> Conversation[Pool]:
+        """Raises `Undefined` if there is no total."""
+        pool: Pool = yield from _answered(Ask(self.key, question, self.sites_for(question)))
+        if pool.refusal:
+            raise Undefined(pool.refusal)
+        for site, reason in pool.withheld.items():
+            self.note(f"{site} is left out of some figures ({reason}).")
+        return pool
+
+    def sites_for(self, about: Question | Who) -> list[str]:
+        return [site for site in self.sites if not self.study.splits_at(site).isdisjoint(about.splits)]
 
     def note(self, message: str) -> None:
         """Tell the user now, and again in the report."""
-        self.notes.append(message)
-        say(f"{self.key}: {message}")
+        if message not in self.notes:
+            bisect.insort(self.notes, message)  # The order of saying depends on what was resumed.
+            say(f"{self.key}: {message}")
 
     @property
     def checkpoint(self) -> Path:
@@ -88,7 +140,7 @@ class Run:
 
 
 class Plugin(Settings):
-    """A task's table in the study file, with the coordinator's half as `run`."""
+    """A task's or an analysis's table in the study file, with the coordinator's half as `run`."""
 
     # What it does and which data it uses, in words for an ethics board.
     purpose: ClassVar[str]
@@ -103,6 +155,25 @@ class Plugin(Settings):
     def key(self) -> str:
         """Its name within a study and its results."""
         return self.kind
+
+    @property
+    def trains(self) -> bool:
+        """Whether it learns a network from updates."""
+        return any(issubclass(question, TrainQuestion) for question in self.questions())
+
+    @property
+    def learns(self) -> bool:
+        """Whether it makes a model from training patients."""
+        return True
+
+    @property
+    def predicts(self) -> bool:
+        """Whether it keeps outputs at the sites, for analyses to use."""
+        return False
+
+    def awaits(self, study: "Study") -> set[str]:
+        """The plug-ins that must finish first."""
+        return {owner for name in roots(*self.needs().variables) if (owner := study.owner_of(name))} - {self.key}
 
     @abstractmethod
     def needs(self) -> Needs: ...
@@ -122,6 +193,12 @@ class Plugin(Settings):
     def private_round(self, patients: int) -> tuple[Steps, int]:
         """Under `[privacy]`: a round's steps at a site with this many training patients, and the number of rounds."""
         raise NotImplementedError
+
+
+def nothing(result: Any = None) -> Conversation[Any]:
+    """Stands in for a conversation that is not needed."""
+    yield from ()
+    return result
 
 
 def together(*conversations: Generator[list[T], list[Any], Any]) -> Generator[list[T], list[Any], list[Any]]:

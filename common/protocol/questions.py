@@ -1,11 +1,12 @@
 """The bases of questions and answers. A question's `answer` method is its site half."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, get_args
 
 import numpy as np
+from pydantic import model_validator
 
 from common.clinical.eligibility import Rule
 from common.clinical.patient import Label, LabelSource, Patient, Split
@@ -15,6 +16,7 @@ from common.imaging.grid import Grid
 from common.imaging.separable import Floats
 from common.protocol.encoding import Summand
 from common.protocol.privacy import Privacy, Steps
+from common.protocol.rows import Factor, Rows, Who
 from common.settings import Count, Frozen
 from common.storage import digest
 
@@ -28,6 +30,11 @@ class Needs(Frozen):
     label: Label | None = None
     label_source: LabelSource = "best"
     grid: Grid | None = None
+    variables: tuple[str, ...] = ()  # It may read these. A patient who lacks one is still handed to it.
+
+    @property
+    def label_variable(self) -> str:
+        return str(self.label) if self.label_source == "best" else f"{self.label}_{self.label_source}"
 
 
 class Scan(Protocol):
@@ -65,6 +72,9 @@ class Visit:
     seed: int
     plugin: Any  # the plug-in's settings, from the study
     cases: Sequence[Case]
+    rows: Rows  # the same patients
+    # Stores outputs for these patients, as the variables MODEL_score and so on. They never leave.
+    keep: Callable[[str, Mapping[str, Floats]], None]
     min_patients: int
     attachment: Floats
     hardware: Callable[[], "Hardware"]
@@ -115,6 +125,16 @@ class Question(Frozen):
 
     splits: tuple[Split, ...] = ()
 
+    def groups(self, masked: bool) -> Sequence[Sequence[Factor]]:
+        """The crossings whose cells the answer describes. Each cell must hold enough patients or nobody: at the site,
+        or in the total if it is masked."""
+        return ()
+
+    @property
+    def scope(self) -> tuple[object, ...]:
+        """Sums with one scope keep one roster of sites."""
+        return type(self).__name__, self.splits
+
     @classmethod
     def possible_splits(cls) -> set[Split]:
         """Those that its type lets it be asked about."""
@@ -123,6 +143,21 @@ class Question(Frozen):
             return {annotation} if annotation in get_args(Split) else set().union(*map(words, get_args(annotation)))
 
         return words(cls.model_fields["splits"].annotation)
+
+
+class RowQuestion(Question):
+    """Is handed only the patients that `who` admits."""
+
+    who: Who
+
+    @property
+    def scope(self) -> tuple[object, ...]:
+        return (self.who.model_dump_json(),)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _splits_of_who(cls, fields: Any) -> Any:
+        return {**fields, "splits": Who.model_validate(fields.get("who")).splits}
 
 
 A = TypeVar("A", bound=Answer)
@@ -137,6 +172,16 @@ class CollectQuestion(Question, Generic[A]):
     def answer(self, visit: Visit) -> A: ...
 
 
+class Done(Answer):
+    """Says nothing, so it may be said of however few patients."""
+
+
+class Keep(CollectQuestion[Done]):
+    """Has the site compute something and keep it."""
+
+    answer_type = Done
+
+
 class SumQuestion(Question):
     """Adds a vector over sites."""
 
@@ -147,6 +192,33 @@ class SumQuestion(Question):
 
     @abstractmethod
     def answer(self, visit: Visit) -> Summand: ...
+
+
+class PooledQuestion(RowQuestion, SumQuestion):
+    """A sum of statistics that every site with such patients adds to, however few, if there are three such sites.
+
+    It is then masked, and its groups must be large enough in the total. Otherwise it is added in the clear, by the
+    sites at which they are.
+    """
+
+    def tables(self) -> Sequence[Factor]:
+        """Those of its groups' factors that get a fine table for each level, which must then draw on three sites."""
+        return ()
+
+    @property
+    def lengths(self) -> tuple[int, int]:
+        return self.length, 0
+
+    @property
+    @abstractmethod
+    def length(self) -> int: ...
+
+    def answer(self, visit: Visit) -> Summand:
+        return Summand(np.concatenate([np.zeros(0), *(np.ravel(part) for part in self.terms(visit.rows))]))
+
+    @abstractmethod
+    def terms(self, rows: Rows) -> Sequence[Any]:
+        """Numbers and arrays, which are sent end to end."""
 
 
 class TrainQuestion(SumQuestion):

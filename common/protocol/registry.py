@@ -1,6 +1,7 @@
 """The installed plug-ins. A study can name nothing else, and each is imported only when it is named."""
 
 import pkgutil
+from collections.abc import Mapping
 
 from common.protocol.plugin import Plugin
 from common.protocol.questions import Needs
@@ -10,11 +11,28 @@ TASKS = {
     "epe": "common.tasks.epe:Epe",
     "svi": "common.tasks.svi:Svi",
 }
+ANALYSES = {
+    "cohort": "common.analyses.cohort:Cohort",
+    "cox": "common.analyses.cox:Cox",
+    "kaplan_meier": "common.analyses.kaplan_meier:KaplanMeier",
+    "logistic": "common.analyses.logistic:Logistic",
+    "risk_groups": "common.analyses.risk_groups:RiskGroups",
+    "roc": "common.analyses.roc:Roc",
+    "subgroups": "common.analyses.subgroups:Subgroups",
+}
 
 
 def task_type(kind: str) -> type[Plugin]:
-    require_known("kind", [kind], TASKS)
-    plugin: type[Plugin] = pkgutil.resolve_name(TASKS[kind])
+    return _load(kind, TASKS)
+
+
+def analysis_type(kind: str) -> type[Plugin]:
+    return _load(kind, ANALYSES)
+
+
+def _load(kind: str, installed: Mapping[str, str]) -> type[Plugin]:
+    require_known("kind", [kind], installed)
+    plugin: type[Plugin] = pkgutil.resolve_name(installed[kind])
     return plugin
 
 

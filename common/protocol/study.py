@@ -1,20 +1,24 @@
 """The study file."""
 
+import functools
 from collections import Counter
 from collections.abc import Collection
+from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, StrictInt, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, StrictBool, StrictInt, ValidationInfo, model_validator
 
+from common.analyses.defaults import default_analyses
 from common.clinical.eligibility import Eligibility
 from common.clinical.patient import Split
 from common.clinical.recurrence import RecurrenceRules
+from common.clinical.variables import model_of
 from common.protocol.encoding import MAX_SITES
 from common.protocol.masking import MIN_ROSTER
 from common.protocol.plugin import Plugin
 from common.protocol.privacy import Privacy
 from common.protocol.questions import Question, TrainQuestion
-from common.protocol.registry import TASKS, task_type
+from common.protocol.registry import ANALYSES, TASKS, analysis_type, task_type
 from common.settings import Count, Name, Settings
 from common.storage import digest
 
@@ -23,7 +27,7 @@ def _task(table: Any, info: ValidationInfo) -> Plugin:
     if not isinstance(table, dict) or "kind" not in table:
         raise ValueError(f"needs a kind: one of {', '.join(TASKS)}")
     plugin = task_type(str(table["kind"]))
-    if not info.data.get("privacy"):
+    if not info.data.get("privacy") or table.get("rounds") == 0:
         return plugin.model_validate(table)
     if plugin.private_settings is None:
         raise ValueError(f"DP-SGD cannot protect {table['kind']}; take it out of the study, or take [privacy] out")
@@ -33,28 +37,40 @@ def _task(table: Any, info: ValidationInfo) -> Plugin:
     return task
 
 
+def _analysis(table: Any) -> Plugin:
+    if not isinstance(table, dict) or "kind" not in table:
+        raise ValueError(f"needs a kind: one of {', '.join(ANALYSES)}")
+    return analysis_type(str(table["kind"])).model_validate({"name": table["kind"], **table})
+
+
 class Study(Settings):
     name: Name
     seed: Annotated[StrictInt, Field(ge=0, lt=2**63)] = 1
-    train_sites: tuple[Name, ...]
+    train_sites: tuple[Name, ...] = ()
     held_out_sites: tuple[Name, ...] = ()
     quorum: Count | None = None
     deadline_seconds: Annotated[float, Field(gt=0)] | None = None
     eligibility: Eligibility | None = None
     recurrence: RecurrenceRules = Field(default_factory=RecurrenceRules)
     privacy: Privacy | None = None
-    task: tuple[Annotated[SerializeAsAny[Plugin], BeforeValidator(_task)], ...]
+    task: tuple[Annotated[SerializeAsAny[Plugin], BeforeValidator(_task)], ...] = ()
+    analysis: tuple[Annotated[SerializeAsAny[Plugin], BeforeValidator(_analysis)], ...] = ()
+    default_analyses: StrictBool = True
 
     @model_validator(mode="after")
     def _each_once(self) -> Self:
-        if not self.train_sites or not self.task:
-            raise ValueError("a study needs a site in train_sites and a [[task]]")
+        if not self.sites or not (self.task or self.analysis):
+            raise ValueError("a study needs a site, and a [[task]] or an [[analysis]]")
+        if not self.train_sites and (learner := next((p for p in self.task + self.analysis if p.learns), None)):
+            raise ValueError(f"{learner.key} needs a site in train_sites")
         if len(self.sites) > MAX_SITES:
             raise ValueError(f"a study has at most {MAX_SITES} sites")
-        for what, names in (("site", self.sites), ("task", [task.key for task in self.task])):
+        for what, names in (("site", self.sites), ("task or analysis", [p.key for p in self.task + self.analysis])):
             name, count = Counter(names).most_common(1)[0]
             if count > 1:
-                raise ValueError(f"the {what} {name!r} is listed {count} times; list it once")
+                advice = "" if what == "site" else ", or give each analysis a name of its own"
+                raise ValueError(f"the {what} {name!r} is listed {count} times; list it once{advice}")
+        self.stages()
         return self
 
     @model_validator(mode="after")
@@ -85,18 +101,37 @@ class Study(Settings):
         return redone and self.masks(question.splits)
 
     def trains_at(self, site: str) -> bool:
-        questions = (question for plugin in self.plugins.values() for question in plugin.questions())
-        return site in self.train_sites and any(issubclass(question, TrainQuestion) for question in questions)
+        return site in self.train_sites and any(task.trains for task in self.task)
 
-    @property
+    def owner_of(self, variable: str) -> str | None:
+        """The plug-in whose output this is, if any. The outputs of a plug-in's further models are KEY.MODEL_score."""
+        key = (model_of(variable) or "").partition(".")[0]
+        return key if key in self.plugins and self.plugins[key].predicts else None
+
+    def stages(self) -> list[list[str]]:
+        """The plug-ins, in the groups that can run together."""
+        order = TopologicalSorter({key: plugin.awaits(self) for key, plugin in self.plugins.items()})
+        try:
+            order.prepare()
+        except CycleError as error:
+            raise ValueError(f"{' and '.join(error.args[1][1:])} use each other's outputs") from None
+        stages = []
+        while ready := order.get_ready():
+            stages.append([key for key in self.plugins if key in ready])
+            order.done(*ready)
+        return stages
+
+    @functools.cached_property
     def fingerprint(self) -> str:
         """Of every setting, defaults included. An approval is for one fingerprint."""
-        return digest(self.model_dump_json())
+        return digest(self.model_dump_json(), *(plugin.model_dump_json() for plugin in self.plugins.values()))
 
     @property
     def sites(self) -> tuple[str, ...]:
         return self.train_sites + self.held_out_sites
 
-    @property
+    @functools.cached_property
     def plugins(self) -> dict[str, Plugin]:
-        return {task.key: task for task in self.task}
+        """The tasks, the default analyses and the listed ones. One that is listed replaces a default of its name."""
+        defaults = map(_analysis, default_analyses(self.task) if self.default_analyses else ())
+        return {plugin.key: plugin for plugin in (*self.task, *defaults, *self.analysis)}

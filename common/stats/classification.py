@@ -1,41 +1,51 @@
-"""AUC, accuracy, sensitivity, specificity and F1, with percentile-bootstrap intervals."""
+"""A site's own AUC, accuracy, sensitivity, specificity and F1, with percentile-bootstrap intervals."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from common.imaging.separable import Floats
-from common.protocol.questions import Answer
+from common.protocol.questions import Answer, CollectQuestion, RowQuestion, Visit
+from common.protocol.rows import Factor
+from common.stats.bootstrap import draw_counts, percentile_interval
 from common.stats.estimate import Interval
 
-DRAWS = 1000
 METRICS = ("auc", "accuracy", "sensitivity", "specificity", "f1")
 
 
 class Performance(Answer):
-    """A site's own figures. One that a missing class leaves undefined is None."""
+    """A site's own figures. One that a missing class, or the lack of calls, leaves undefined is None."""
 
-    positives: int
-    negatives: int
+    positives: int | None = None
+    negatives: int | None = None
     auc: Interval | None
-    accuracy: Interval
-    sensitivity: Interval | None
-    specificity: Interval | None
-    f1: Interval | None
-    roc_steps: tuple[tuple[int, int], ...]  # positives and negatives, from the highest scores down
+    accuracy: Interval | None = None
+    sensitivity: Interval | None = None
+    specificity: Interval | None = None
+    f1: Interval | None = None
+    roc_steps: tuple[tuple[int, int], ...] = ()  # positives and negatives, from the highest scores down
 
     def cells(self) -> list[list[int]]:
+        if self.positives is None or self.negatives is None:
+            return []
         return [[self.positives, self.negatives], [count for step in self.roc_steps for count in step]]
 
 
 def performance(
-    scores: Floats, labels: NDArray[np.bool_], threshold: float, least: int, random: np.random.Generator
+    scores: Floats, labels: NDArray[np.bool_], calls: NDArray[np.bool_] | None, least: int, random: np.random.Generator
 ) -> Performance:
-    """A call is positive at or above `threshold`. No step of the ROC curve has 1 to `least` - 1 of a class."""
-    positives, negatives = np.sort(scores[labels]), np.sort(scores[~labels])
-    counts = np.split(_draws(len(scores), random), [len(positives)], axis=1)
+    """No step of the ROC curve has 1 to `least` - 1 of a class."""
+    order = np.lexsort((scores, ~labels))
+    positives, negatives = np.split(scores[order], [labels.sum()])
+    called = None if calls is None else calls[order]
+    blocks = [
+        metrics(positives, negatives, called, counts.astype(float)) for counts in draw_counts(len(scores), random)
+    ]
+    p, n = len(positives), len(negatives)
+    sizes = dict(zip(METRICS, (min(p, n), p + n, p, n, p), strict=True))
     intervals = {
-        name: _interval(values)
-        for name, values in metrics(positives, negatives, counts[0], counts[1], threshold).items()
+        name: percentile_interval(np.concatenate([b[name] for b in blocks]), sizes[name]) for name in blocks[0]
     }
     steps = roc_steps(positives, negatives, least)
     return Performance.model_validate(
@@ -43,10 +53,10 @@ def performance(
     )
 
 
-def metrics(
-    positives: Floats, negatives: Floats, positive_counts: Floats, negative_counts: Floats, threshold: float
-) -> dict[str, Floats]:
-    """Each metric for each row of counts, which say how often a draw holds each of the sorted scores."""
+def metrics(positives: Floats, negatives: Floats, calls: NDArray[np.bool_] | None, counts: Floats) -> dict[str, Floats]:
+    """Each metric for each row of counts, which say how often a draw holds each of the sorted positives, and then each
+    of the sorted negatives."""
+    positive_counts, negative_counts = np.split(counts, [len(positives)], axis=1)
     drawn_positives, drawn_negatives = positive_counts.sum(axis=1), negative_counts.sum(axis=1)
     p, n = (np.where(drawn > 0, drawn, np.nan) for drawn in (drawn_positives, drawn_negatives))
     below = np.pad(negative_counts.cumsum(axis=1), ((0, 0), (1, 0)))
@@ -54,10 +64,14 @@ def metrics(
     beaten = (
         below[:, negatives.searchsorted(positives, "left")] + below[:, negatives.searchsorted(positives, "right")]
     ) / 2
-    true_positives = positive_counts[:, positives >= threshold].sum(axis=1)
-    true_negatives = negative_counts[:, negatives < threshold].sum(axis=1)
-    return {
-        "auc": (positive_counts * beaten).sum(axis=1) / (p * n),
+    auc = {"auc": (positive_counts * beaten).sum(axis=1) / (p * n)}
+    if calls is None:
+        return auc
+    true_positives, true_negatives = (
+        positive_counts @ calls[: len(positives)],
+        negative_counts @ ~calls[len(positives) :],
+    )
+    return auc | {
         "accuracy": (true_positives + true_negatives) / (drawn_positives + drawn_negatives),
         "sensitivity": true_positives / p,
         "specificity": true_negatives / n,
@@ -77,15 +91,29 @@ def roc_steps(positives: Floats, negatives: Floats, least: int) -> list[tuple[in
     return steps
 
 
-def _interval(values: Floats) -> Interval | None:
-    """From the sample's value and then the draws'. A draw that lacks a class that it needs is passed over."""
-    if np.isnan(values[0]):
-        return None
-    low, high = np.nanpercentile(values[1:], (2.5, 97.5))
-    return Interval(value=values[0], low=low, high=high)
+class ScoreSite(RowQuestion, CollectQuestion[Performance]):
+    sends = (
+        "The site's own AUC, accuracy, sensitivity, specificity and F1 with their limits, its positive and negative "
+        "patients, and a ROC curve as counts of patients, without scores"
+    )
+    answer_type = Performance
 
+    label: str
+    score: str
+    call: str | None = None
+    # Two decimals and no counts, at a site whose counts would give away another's.
+    vague: bool = False
 
-def _draws(count: int, random: np.random.Generator) -> Floats:
-    """How often each patient is drawn, after a first row that is the sample itself."""
-    picks = random.integers(count, size=(DRAWS, count)) + count * np.arange(DRAWS)[:, None]
-    return np.vstack([np.ones(count), np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)])
+    def groups(self, masked: bool) -> Sequence[Sequence[Factor]]:
+        return [(Factor.binary(self.label),)]
+
+    def answer(self, visit: Visit) -> Performance:
+        rows = visit.rows
+        calls = rows[self.call] > 0 if self.call else None
+        found = performance(
+            rows[self.score], rows[self.label] > 0, calls, visit.min_patients, visit.random("bootstrap")
+        )
+        if not self.vague:
+            return found
+        figures = {name: getattr(found, name) for name in METRICS}
+        return Performance.model_validate({n: f and {k: round(v, 2) for k, v in f} for n, f in figures.items()})

@@ -35,7 +35,7 @@ class CountExclusions(CollectQuestion[Exclusions]):
 
 def count_exclusions(run: Run) -> Conversation[dict[str, Excluded | str]]:
     """By site: the counts, or why there are none. It is empty for a study with no rules."""
-    sites = run.study.sites if run.study.eligibility else ()
+    sites = run.sites if run.study.eligibility else ()
     answers = yield from run.collect(CountExclusions(), sites)
     return {
         site: answers.released[site].by_rule if site in answers.released else answers.withheld[site] for site in sites

@@ -1,9 +1,9 @@
 """The settings of any task that trains a network in rounds."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, StrictInt, model_validator
 
 from common.protocol.plugin import Plugin
 from common.protocol.privacy import Steps
@@ -19,7 +19,7 @@ class NetworkTask(Plugin):
 
     start_from: str | None = None
 
-    rounds: Count = 30
+    rounds: Annotated[StrictInt, Field(ge=0)] = 30  # With none, the model of `start_from` is only scored.
     local_epochs: Count = 1
     batch_size: Annotated[Count, Field(ge=2)] = 4  # A batch of one breaks batch norm.
     stratified_batches: bool = True
@@ -31,6 +31,20 @@ class NetworkTask(Plugin):
     strategy: Literal["fedavg", "fedprox", "fedadam"] = "fedavg"
     proximal_mu: Positive = 0.01
     server_learning_rate: Positive = 1e-3
+
+    @model_validator(mode="after")
+    def _has_a_model(self) -> Self:
+        if not (self.rounds or self.start_from):
+            raise ValueError("rounds = 0 only scores a model, so it needs start_from")
+        return self
+
+    @property
+    def learns(self) -> bool:
+        return self.rounds > 0
+
+    @property
+    def trains(self) -> bool:
+        return self.learns
 
     def private_round(self, patients: int) -> tuple[Steps, int]:
         count = self.local_epochs * math.ceil(patients / self.batch_size)

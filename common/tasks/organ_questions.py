@@ -7,7 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from scipy.special import expit
 
+from common.clinical.patient import Split
 from common.imaging.augmentation import augment, draw
 from common.imaging.nyul import PERCENTILES, on_standard_scale
 from common.imaging.organ import Organ
@@ -16,8 +18,19 @@ from common.models.organ_net import OrganNet
 from common.models.weights import flatten, parameter_count, state_tensors
 from common.protocol.encoding import OutOfRange, Summand
 from common.protocol.privacy import Steps
-from common.protocol.questions import Answer, Case, CollectQuestion, SumQuestion, TrainQuestion, Visit
-from common.stats.classification import Performance, performance
+from common.protocol.questions import (
+    Answer,
+    Case,
+    CollectQuestion,
+    Done,
+    Keep,
+    Question,
+    SumQuestion,
+    TrainQuestion,
+    Visit,
+)
+from common.protocol.rows import EVERYONE
+from common.stats import classifier_evaluation
 from common.tasks.counting import CountClasses, CountPatients
 from common.tasks.exclusions import CountExclusions
 from common.tasks.organ_model import network_with
@@ -178,27 +191,28 @@ class SumValidationLogits(SumQuestion):
         return Summand(np.array([labels.sum(), logits[labels].sum(), (~labels).sum(), logits[~labels].sum()]))
 
 
-class Score(CollectQuestion[Performance]):
-    sends = (
-        "For the test or held-out patients: AUC, accuracy, sensitivity, specificity and F1 with their limits, "
-        "and a ROC curve as counts of patients, without scores"
-    )
-    answer_type = Performance
-    by_class = True
-    # A site has patients in only one of the two.
-    splits: tuple[Literal["test"], Literal["held_out"]] = ("test", "held_out")
+class KeepScores(Keep):
+    sends = "Nothing: the site scores its patients with the chosen model, once, and keeps the scores"
+    splits: tuple[Split, ...] = EVERYONE.splits
 
     landmarks: tuple[float, ...]
     threshold_logit: float
 
-    def answer(self, visit: Visit) -> Performance:
+    def answer(self, visit: Visit) -> Done:
         logits = _logits(visit, self.landmarks)
-        return performance(logits, visit.labels, self.threshold_logit, visit.min_patients, visit.random("bootstrap"))
+        calls = (logits >= self.threshold_logit).astype(float)
+        visit.keep(visit.plugin.key, {"score": logits, "probability": expit(logits), "call": calls})
+        return Done()
 
 
-QUESTIONS = (
-    *(DescribeDevice, TimeStep, CountExclusions, CountPatients, CountClasses),
-    *(SumLandmarks, Train, ValidationLoss, SumValidationLogits, Score),
+TRAINING_QUESTIONS: Sequence[type[Question]] = (TimeStep, SumLandmarks, Train, ValidationLoss, SumValidationLogits)
+QUESTIONS: Sequence[type[Question]] = (
+    DescribeDevice,
+    CountExclusions,
+    CountPatients,
+    CountClasses,
+    KeepScores,
+    *classifier_evaluation.QUESTIONS,
 )
 
 

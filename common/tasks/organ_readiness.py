@@ -10,6 +10,7 @@ from common.protocol.masking import MIN_ROSTER
 from common.protocol.plugin import Answers, Conversation, Run, together
 from common.protocol.readiness import Readiness
 from common.protocol.study import Study
+from common.stats.site_counts import HELD_BACK, collect_shielded
 from common.tasks.counting import Classes, CountClasses, CountPatients, Patients
 from common.tasks.exclusions import count_exclusions, exclusions_in_words
 from common.tasks.organ_questions import DescribeDevice, Pace, TimeStep
@@ -28,12 +29,9 @@ def assess(task: OrganTask, run: Run) -> Conversation[Readiness]:
     excluded, devices, paces, *answers = yield from together(
         count_exclusions(run),
         run.collect(DescribeDevice(), study.sites),
-        run.collect(TimeStep(), study.train_sites),
-        *(
-            run.collect(count(splits=(split,)), sites[split])
-            for count in (CountPatients, CountClasses)
-            for split in SPLITS
-        ),
+        run.collect(TimeStep(), study.train_sites if task.rounds else ()),
+        *(run.collect(CountPatients(splits=(split,)), sites[split]) for split in SPLITS),
+        *(collect_shielded(run, CountClasses(splits=(split,)), sites[split]) for split in SPLITS),
     )
     counts, classes = (
         dict(zip(SPLITS, part, strict=True)) for part in (answers[: len(SPLITS)], answers[len(SPLITS) :])
@@ -78,6 +76,8 @@ def _problems(
         starting_model(task, run)
     except UserError as error:
         yield str(error)
+    if not task.rounds:
+        return
     few = {site: reason for site, reason in counts.withheld.items() if site in present}
     could_train = [site for site in study.train_sites if site not in few]
     reasons = "; ".join(f"{site}: {reason}" for site, reason in few.items())
@@ -99,24 +99,28 @@ def _problems(
 def _notes(task: OrganTask, run: Run, present: list[str], counts: Counts, classes: ByClass) -> Iterator[str]:
     study = run.study
     for site in present:
+        yield from _scoring_notes(site, classes[_scored_split(study, site)], run.min_patients(site))
+    for group in ("test", "held_out"):
+        if 1 < sum(_scored_split(study, site) == group for site in study.sites) < MIN_ROSTER:
+            yield f"The ROC curve pooled over the {group.replace('_', '-')} sites will be coarse: two cannot mask it."
+    if not task.rounds:
+        return
+    lacking = {site: reason for site, reason in classes["validation"].withheld.items() if reason != HELD_BACK}
+    for site in present:
         if reason := counts["train"].withheld.get(site):
             yield f"{site} will not train ({reason})."
         if reason := counts["validation"].withheld.get(site):
             yield f"{site} will give no validation loss ({reason})."
-        if task.threshold == "validation" and (reason := classes["validation"].withheld.get(site)):
-            yield f"{site} will have no part in the threshold ({reason})."
-        yield from _scoring_notes(site, classes[_scored_split(study, site)], run.min_patients(site))
+        if task.threshold == "validation" and site in lacking:
+            yield f"{site} will have no part in the threshold ({lacking[site]})."
     if not counts["validation"].released:
         yield "With no validation loss, the model will be that of the last round."
     if (
         task.threshold == "validation"
         and study.masks(["validation"])
-        and len(classes["validation"].released) < MIN_ROSTER
+        and len(study.train_sites) - len(lacking) < MIN_ROSTER
     ):
         yield f"Fewer than {MIN_ROSTER} sites can add to the threshold, so it will stay at 0.5."
-    for group, sites in (("test", study.train_sites), ("held-out", study.held_out_sites)):
-        if len(sites) > 1:
-            yield f"Results pooled over the {group} sites will be withheld; each site's own are given."
 
 
 def _scored_split(study: Study, site: str) -> Split:
@@ -124,8 +128,10 @@ def _scored_split(study: Study, site: str) -> Split:
 
 
 def _scoring_notes(site: str, classes: Answers[Classes], min_patients: int) -> Iterator[str]:
-    if site in classes.withheld:
-        yield f"{site} will give no results ({classes.withheld[site]})."
+    if classes.withheld.get(site) == HELD_BACK:
+        yield f"{site} will give its figures without counts or a curve, which would give away another site's."
+    elif site in classes.withheld:
+        yield f"{site} will give no results of its own ({classes.withheld[site]})."
     elif kind := classes.released[site].only_class:
         yield f"{site}'s AUC will be undefined: every patient that it scores is {kind}."
     elif min_patients > 1:

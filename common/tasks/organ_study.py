@@ -4,31 +4,58 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from common.errors import UserError
 from common.imaging.nyul import PERCENTILES
 from common.imaging.separable import Floats
 from common.models.organ_net import OrganNet
 from common.models.weights import flatten, parameter_count, state_tensors
-from common.protocol.plugin import Conversation, Run, Total, together
+from common.protocol.plugin import Conversation, Run, Total, nothing, together
+from common.stats.classifier_evaluation import Evaluation, evaluate_kept
+from common.stats.site_counts import collect_shielded
 from common.tasks import organ_questions as questions
-from common.tasks.classifier_results import ClassifierResult, pooled_results, site_results
 from common.tasks.counting import CountClasses
-from common.tasks.exclusions import count_exclusions
+from common.tasks.exclusions import Excluded, count_exclusions
 from common.tasks.organ_model import ModelInfo, network_with, read_model, write_model
 from common.tasks.organ_task import OrganTask
-from common.tasks.rounds import train_rounds
+from common.tasks.rounds import Training, reasons_in_words, train_rounds
+
+
+class ClassifierResult(Evaluation, Training):
+    threshold: float
+    devices: Mapping[str, str]
+    ineligible: Mapping[str, Excluded | str]
+    notes: tuple[str, ...]
 
 
 def train_and_score(task: OrganTask, run: Run) -> Conversation[ClassifierResult]:
-    study = run.study
     start, weights = starting_model(task, run)
-    excluded, devices, classes, landmarks = yield from together(
+    excluded, devices, (info, weights, training) = yield from together(
         count_exclusions(run),
-        run.collect(questions.DescribeDevice(), study.sites),
-        run.collect(CountClasses(), study.train_sites),
-        _landmarks(run, start),
+        run.collect(questions.DescribeDevice(), run.study.sites),
+        _train(task, run, start, weights) if task.rounds else nothing((start, weights, Training())),
+    )
+    write_model(run.folder / "models" / task.key, info, weights)
+    keep = questions.KeepScores(landmarks=info.landmarks, threshold_logit=logit(info.threshold))
+    scored = yield from run.collect(keep, run.study.sites, weights)
+    evaluation = yield from evaluate_kept(run, task.needs().label_variable, scored)
+    return ClassifierResult(
+        **dict(evaluation),
+        **dict(training),
+        threshold=info.threshold,
+        devices={site: str(device) for site, device in devices.released.items()},
+        ineligible=excluded,
+        notes=tuple(run.notes),
+    )
+
+
+def _train(
+    task: OrganTask, run: Run, start: ModelInfo | None, weights: Floats
+) -> Conversation[tuple[ModelInfo, Floats, Training]]:
+    study = run.study
+    classes, landmarks = yield from together(
+        collect_shielded(run, CountClasses(), study.train_sites), _landmarks(run, start)
     )
     for site, found in classes.released.items():
         if found.only_class:
@@ -39,48 +66,24 @@ def train_and_score(task: OrganTask, run: Run) -> Conversation[ClassifierResult]
     parameters = parameter_count(network_with(None, task.grid, task.norm))
     statistics = 0 if study.privacy else 1 + len(weights) - parameters
     train = questions.Train(landmarks=landmarks, round=1, learning_rate=0, statistics=statistics, parameters=parameters)
-    weights, trained = yield from train_rounds(task, run, weights, train, questions.ValidationLoss(landmarks=landmarks))
-    if not trained.training_patients:
-        raise UserError(f"No round of {task.key} had an update ({_reasons(trained.withheld)}). Use a new --out.")
-    for site in study.train_sites:
-        if site not in trained.training_patients:
-            run.note(f"{site} did not train ({trained.withheld[site]}).")
-        if site not in trained.validation_patients:
-            run.note(f"{site} gave no validation loss ({trained.unvalidated[site]}).")
-    if not trained.validation_patients:
-        run.note("With no validation loss, the model is that of the last round.")
+    weights, training = yield from train_rounds(
+        task, run, weights, train, questions.ValidationLoss(landmarks=landmarks)
+    )
 
     threshold_logit = 0.0
     if task.threshold == "validation":
         total = yield from run.sum(questions.SumValidationLogits(landmarks=landmarks), study.train_sites, weights)
         threshold_logit = _midpoint(run, total)
-    # Validation patients choose the model, so their sites are not held out from it either.
-    sites = (*(start.training_sites if start else ()), *trained.training_patients, *trained.validation_patients)
     info = ModelInfo(
         kind=task.kind,
         grid=task.grid,
         landmarks=landmarks,
         norm=task.norm,
-        threshold=expit(threshold_logit),
-        training_sites=tuple(dict.fromkeys(sites)),
+        threshold=expit(np.clip(threshold_logit, -30, 30)),
+        training_sites=tuple(dict.fromkeys((*(start.training_sites if start else ()), *training.sites_seen))),
         synthetic=run.is_synthetic() or (start is not None and start.synthetic),
     )
-    write_model(run.folder / "models" / task.key, info, weights)
-
-    score = questions.Score(landmarks=landmarks, threshold_logit=threshold_logit)
-    results = site_results(study, (yield from run.collect(score, study.sites, weights)))
-    return ClassifierResult(
-        chosen_round=trained.best_round,
-        threshold=info.threshold,
-        training_patients=trained.training_patients,
-        validation_patients=trained.validation_patients,
-        devices={site: str(device) for site, device in devices.released.items()},
-        ineligible=excluded,
-        sites=results,
-        pooled=pooled_results(results),
-        history=trained.history,
-        notes=tuple(run.notes),
-    )
+    return info, weights, training
 
 
 def starting_model(task: OrganTask, run: Run) -> tuple[ModelInfo | None, Floats]:
@@ -110,12 +113,8 @@ def _landmarks(run: Run, start: ModelInfo | None) -> Conversation[tuple[float, .
         return tuple(map(float, PERCENTILES))
     total = yield from run.sum(questions.SumLandmarks(), run.study.train_sites)
     if not total.patients:
-        raise UserError(f"Too few sites can train {run.key} ({_reasons(total.withheld)}).")
+        raise UserError(f"Too few sites can train {run.key} ({reasons_in_words(total.withheld)}).")
     return tuple((total.statistics / sum(total.patients.values())).tolist())
-
-
-def _reasons(by_site: Mapping[str, str]) -> str:
-    return "; ".join(f"{site}: {reason}" for site, reason in by_site.items())
 
 
 def _midpoint(run: Run, total: Total) -> float:

@@ -39,13 +39,18 @@ class OrganTask(NetworkTask):
     def grid(self) -> Grid:
         return Grid(self.organ, self.spacing_mm_zyx, self.margin_mm)
 
+    @property
+    def predicts(self) -> bool:
+        return True
+
     def needs(self) -> Needs:
-        return Needs(label=self.label, label_source=self.label_source, grid=self.grid)
+        needs = Needs(label=self.label, label_source=self.label_source, grid=self.grid)
+        return needs.model_copy(update={"variables": (needs.label_variable,)})
 
     def questions(self) -> Sequence[type[Question]]:
-        from common.tasks.organ_questions import QUESTIONS
+        from common.tasks.organ_questions import QUESTIONS, TRAINING_QUESTIONS
 
-        return QUESTIONS
+        return [*TRAINING_QUESTIONS, *QUESTIONS] if self.rounds else QUESTIONS
 
     def readiness(self, run: Run) -> Conversation[Readiness]:
         from common.tasks.organ_readiness import assess

@@ -50,9 +50,27 @@ class Position(Frozen):
     finished: bool = False
 
 
+class Training(Frozen):
+    """A network's part of `results.json`."""
+
+    chosen_round: int = 0
+    training_patients: Mapping[str, int] = Field(default_factory=dict)
+    validation_patients: Mapping[str, int] = Field(default_factory=dict)
+    history: tuple[Round, ...] = ()
+
+    @property
+    def sites_seen(self) -> list[str]:
+        """Validation patients choose the model, so their sites are not held out from it either."""
+        return [*self.training_patients, *self.validation_patients]
+
+
+def reasons_in_words(by_site: Mapping[str, str]) -> str:
+    return "; ".join(f"{site}: {reason}" for site, reason in by_site.items())
+
+
 def train_rounds(
     task: NetworkTask, run: Run, weights: Floats, train: TrainQuestion, validate: CollectQuestion[Loss]
-) -> Conversation[tuple[Floats, Position]]:
+) -> Conversation[tuple[Floats, Training]]:
     """Train from `weights`, or from the checkpoint, and return the model with the least validation loss.
 
     `train` is asked each round with its `round` and `learning_rate` filled in. It sums the parameters'
@@ -93,7 +111,23 @@ def train_rounds(
                 advance()
             write_arrays(run.checkpoint, {"weights": weights, "best": best, **optimiser}, position.model_dump())
             _show(run, position)
-    return best, position
+    return best, _concluded(run, position)
+
+
+def _concluded(run: Run, position: Position) -> Training:
+    if not position.training_patients:
+        raise UserError(
+            f"No round of {run.key} had an update ({reasons_in_words(position.withheld)}). Use a new --out."
+        )
+    for site in run.study.train_sites:
+        if site not in position.training_patients:
+            run.note(f"{site} did not train ({position.withheld[site]}).")
+        if site not in position.validation_patients:
+            run.note(f"{site} gave no validation loss ({position.unvalidated[site]}).")
+    if not position.validation_patients:
+        run.note("With no validation loss, the model is that of the last round.")
+    kept = {name: getattr(position, name) for name in ("training_patients", "validation_patients", "history")}
+    return Training(chosen_round=position.best_round, **kept)
 
 
 def _updated(

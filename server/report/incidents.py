@@ -7,7 +7,12 @@ from typing import Any
 
 from server.troubles import in_the_past
 
-OUTCOMES = {"missed": "Went on without it", "rejected": "Asked again", "noted": "Noted"}
+OUTCOMES = {
+    "missed": "Went on without it",
+    "rejected": "Asked again",
+    "noted": "Noted",
+    "left_out": "Left out of the analyses",
+}
 
 
 def incident_rows(incidents: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:

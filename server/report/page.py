@@ -1,47 +1,84 @@
 """Write `report.html`, `figures/` and `tables/`."""
 
 import base64
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from common.errors import UserError
-from common.pages import page_template
-from common.stats.classification import DRAWS, METRICS
+from common.pages import as_csv_text, page_template
 from common.storage import read_json, write_text
 from common.tasks.exclusions import exclusions_in_words
-from server.report import figures, tables
+from server.report.blocks import Figure, Gap, Headline, Table
+from server.report.figures.drawing import as_svg
 from server.report.incidents import incident_rows
+from server.report.outline import Section, outline
 
-TITLES = {"epe": "Extraprostatic extension (EPE)", "svi": "Seminal vesicle invasion (SVI)"}
+MAX_NAMED = 6
 
 
 def write_report(folder: Path) -> Path:
     if not (folder / "results.json").is_file():
         raise UserError(f"{folder} has no results.json; give the folder of a finished run.")
     results = read_json(folder / "results.json")
-    # A figure can be lifted out of the report, so it carries the label itself.
-    label = " (synthetic data)" if results["synthetic_sites"] else ""
-    images: dict[str, dict[str, str]] = {}
-    results["tasks"] = {key: task for key, task in results["tasks"].items() if key in TITLES}
-    for key, task in results["tasks"].items():
-        drawn = {
-            "roc": figures.roc_curves(task, f"{key.upper()}: ROC by site{label}"),
-            "learning": figures.learning_curves(task, f"{key.upper()}: learning curves{label}"),
-        }
-        images[key] = {}
-        for name, svg in drawn.items():
-            if svg:
-                write_text(folder / "figures" / f"{key}_{name}.svg", svg)
-                images[key][name] = "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
-        write_text(folder / "tables" / f"{key}_performance.csv", tables.performance_csv(task))
-        write_text(folder / "tables" / f"{key}_rounds.csv", tables.rounds_csv(task))
-
-    page = page_template("server.report", "report.html.j2", exclusions_in_words=exclusions_in_words).render(
+    sections = outline(results)
+    blocks = [block for section in sections for block in section.blocks]
+    images = {}
+    for block in blocks:
+        if isinstance(block, Figure):
+            svg = as_svg(block.draw, bool(results["synthetic_sites"]))
+            write_text(_inside(folder / "figures", f"{block.name}.svg"), svg)
+            images[block.name] = "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
+        elif isinstance(block, Table):
+            write_text(_inside(folder / "tables", f"{block.name}.csv"), _as_csv(block))
+    helpers = {"exclusions_in_words": exclusions_in_words, "kind": lambda block: type(block).__name__}
+    page = page_template("server.report", "report.html.j2", **helpers).render(
         **results,
-        missed=incident_rows(results["incidents"]),
+        sections=sections,
+        headlines=sorted((block for block in blocks if isinstance(block, Headline)), key=lambda line: line.rank),
         images=images,
-        titles=TITLES,
-        metrics=METRICS,
-        draws=DRAWS,
+        gaps=_gaps(sections),
+        ineligible=next((each["ineligible"] for each in results["tasks"].values() if each.get("ineligible")), {}),
+        missed=incident_rows(results["incidents"]),
     )
     write_text(folder / "report.html", page)
     return (folder / "report.html").absolute()
+
+
+def _inside(folder: Path, name: str) -> Path:
+    if Path(name).name != name:
+        raise UserError(f"results.json is damaged: {name!r} cannot be the name of a file.")
+    return folder / name
+
+
+def _as_csv(table: Table) -> str:
+    """A column of estimates becomes several, at full precision. A missing figure gives its reason."""
+    rows = table.cells
+    endings = [dict.fromkeys(["", *(end for row in rows for end in row[i].numbers)]) for i in range(len(table.columns))]
+    header = [f"{column}{ending}" for column, ends in zip(table.columns, endings, strict=True) for ending in ends]
+    body = (
+        [
+            cell.numbers.get(end, "" if end else cell.reason or cell.text)
+            for cell, ends in zip(row, endings, strict=True)
+            for end in ends
+        ]
+        for row in rows
+    )
+    return as_csv_text([header, *body])
+
+
+def _gaps(sections: Sequence[Section]) -> list[tuple[str, str, str]]:
+    """The section, what is missing from it, and why."""
+    found: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for section in sections:
+        for block in section.blocks:
+            if isinstance(block, Gap):
+                found[section.title, block.reason][block.what] = None
+            for row in block.cells if isinstance(block, Table) and block.caption else ():
+                assert isinstance(block, Table)
+                label = ", ".join(filter(None, (cell.text for cell in row[: block.labels])))
+                for reason in filter(None, dict.fromkeys(cell.reason for cell in row)):
+                    columns = [name for name, cell in zip(block.columns, row, strict=True) if cell.reason == reason]
+                    found[section.title, reason][f"{label} ({', '.join(columns)})"] = None
+    more = {key: [f"and {len(names) - MAX_NAMED} more"] * (len(names) > MAX_NAMED) for key, names in found.items()}
+    return [(key[0], "; ".join([*list(names)[:MAX_NAMED], *more[key]]), key[1]) for key, names in found.items()]

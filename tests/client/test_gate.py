@@ -9,14 +9,18 @@ from hypothesis import strategies as st
 
 from client.config import SiteConfig
 from client.gate import Gate, Handover
+from client.masker import Masker
 from common.clinical.patient import Patient
+from common.keys import SiteKeys
 from common.protocol.encoding import OutOfRange, Summand
-from common.protocol.messages import Item, Packet, Reply, Request, Roster
+from common.protocol.messages import Item, Packet, Refused, Reply, Request, Roster
 from common.protocol.questions import Case
+from common.protocol.rows import GROUPS, Factor, Rows
 from common.protocol.study import Study
-from common.stats.classification import performance
+from common.stats.classification import ScoreSite, performance
+from common.stats.tables import CrossTable
 from common.tasks.counting import Classes, CountClasses, CountPatients
-from common.tasks.organ_questions import Device, Score, SumLandmarks, SumValidationLogits, ValidationLoss
+from common.tasks.organ_questions import Device, SumLandmarks, SumValidationLogits, ValidationLoss
 from common.tasks.rounds import Loss
 from tests.studies import open_site
 
@@ -27,14 +31,24 @@ REQUEST = Request(run="0" * 32, study=STUDY, action="ask")
 ROSTER = Roster(sites=["north"], patients=1000, nonce="0" * 32)
 
 
+def rows_of(cases):
+    return Rows(lambda name: np.array([case.label for case in cases], float), np.arange(len(cases)))
+
+
+def masker(folder):
+    return Masker("north", SiteKeys.at(folder / "keys.json"), folder)
+
+
 @pytest.fixture
 def release(tmp_path):
     gate = Gate(SiteConfig(name="north", state=tmp_path, data={"table": "unused.csv"}))
 
-    def release(question, positives, negatives, answer, step="answer"):
+    def release(question, positives, negatives, answer, step="answer", roster=ROSTER):
         cases = [Case(Patient(str(i)), "train", i < positives) for i in range(positives + negatives)]
-        item = Item(plugin="epe", question=type(question).__name__, fields={}, step=step, roster=ROSTER)
-        packet = gate.release(REQUEST, [Handover(item, question, cases, lambda: answer)], None)
+        item = Item(plugin="epe", question=type(question).__name__, fields={}, step=step, roster=roster)
+        packet = gate.release(
+            REQUEST, [Handover(item, question, cases, rows_of(cases), lambda: answer)], masker(tmp_path)
+        )
         return Reply.model_validate_json(packet.header).items[0], packet.arrays
 
     return release
@@ -68,12 +82,18 @@ def test_no_count_in_the_clear_is_between_one_and_the_minimum(tmp_path_factory, 
         CountPatients(splits=("train",)): lambda: CountPatients(splits=("train",)).answer(visit),
         CountClasses(): lambda: CountClasses().answer(visit),
         ValidationLoss(landmarks=()): lambda: Loss(patients=len(cases), total=0.5),
-        Score(landmarks=(), threshold_logit=0): lambda: performance(logits, visit.labels, 0, least, random),
+        ScoreSite(who=GROUPS["test"], label="epe", score="x"): lambda: performance(
+            logits, visit.labels, logits > 0, least, random
+        ),
         SumLandmarks(): None,
         SumValidationLogits(landmarks=()): None,
     }
     item = Item(plugin="epe", question="any", fields={}, step="count")
-    packet = gate.release(REQUEST, [Handover(item, question, cases, work) for question, work in answers.items()], None)
+    packet = gate.release(
+        REQUEST,
+        [Handover(item, question, cases, rows_of(cases), work) for question, work in answers.items()],
+        masker(state),
+    )
     released = [item for item in json.loads(packet.header)["items"] if item["kind"] != "withheld"]
     counts = [int(number) for number in re.findall(r"(?<![\w.-])\d+(?![\w.])", json.dumps(released))]
     assert all(count == 0 or count >= least for count in counts)
@@ -88,6 +108,17 @@ def test_the_gate_does_not_take_the_plugins_word(release):
         release(CountClasses(), 6, 6, Device(device="cpu", precision="float32"))
     with pytest.raises(OutOfRange):
         release(SumLandmarks(), 6, 6, Summand(np.array([np.nan])))
+
+
+def test_a_pooled_term_leaves_in_the_clear_only_by_the_clear_rule(release):
+    question, term = CrossTable(who=GROUPS["test"], factors=[Factor.of("epe")]), Summand(np.ones(2))
+    assert release(question, 1, 0, term, "probe")[0].kind == "present"
+    assert [release(question, *sizes, term)[0].cause for sizes in ((2, 2), (4, 9))] == ["few_patients", "few_in_class"]
+    assert release(question, 5, 9, term)[1]["0.statistics"][0].tolist() == [14, 1, 1, 0]
+    with pytest.raises(Refused):  # A tally counts small groups, so it is never unmasked.
+        release(question, 4, 9, term, "tally")
+    with pytest.raises(Refused):
+        release(question, 4, 9, term, roster=Roster(sites=["north", "a", "b"], patients=4, nonce="0" * 32))
 
 
 def test_every_reply_is_in_the_audit_log(release, tmp_path):
@@ -115,6 +146,20 @@ def ask(sites, name, question, fields, errors=None):
         ("north", "SumLandmarks", {"splits": []}),
         ("north", "SumLandmarks", {"patient": "north-0001"}),
         ("east", "SumLandmarks", {}),
+        ("north", "ScoreSite", {"who": {"splits": ["train"]}, "label": "epe", "score": "psa"}),
+        (
+            "north",
+            "Tally",
+            {"who": {"splits": ["train"], "within": {"variable": "epe_score", "first": 0, "last": 0}}, "factors": []},
+        ),
+        (
+            "north",
+            "CrossTable",
+            {
+                "who": {"splits": ["train"]},
+                "factors": [{"variable": f"epe_{n}", "grid": "scores"} for n in ("score", "probability")],
+            },
+        ),
     ],
 )
 def test_a_site_answers_only_what_is_installed_and_in_the_study(sites, name, question, fields):

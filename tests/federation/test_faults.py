@@ -152,7 +152,7 @@ def test_a_table_that_changes_during_a_run_stops_it(running):
     run = running.stall("a", 2, "abcd", "quorum = 3")
     replace_in(running.folder / "table.csv", "p0,train,0", "p0,train,1")
     running.fault("a", "")
-    assert "has other patients, labels or scans" in run.ends(2)
+    assert "has other patients, values or scans" in run.ends(2)
     assert not (running.folder / "run/results.json").exists()
 
 

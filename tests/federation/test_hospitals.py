@@ -17,7 +17,11 @@ from playwright.sync_api import expect, sync_playwright
 from benchmarks.federation import Federation, wait_until
 from client.site import Site
 from common.protocol.messages import Packet, Refused
-from common.protocol.registry import TASKS, task_type
+from common.protocol.registry import ANALYSES, TASKS
+from common.protocol.study import Study
+from common.settings import read_settings
+from common.stats.census import ProposeMerges, Tally
+from docs.reply_table import EVERY_ANALYSIS
 from server.simulation import simulate
 from tests.studies import SMALL, edit_table, model_bytes, open_site, write_study
 
@@ -36,13 +40,14 @@ def plant_canaries(folder):
             data.PatientName = data.InstitutionName = data.AccessionNumber = data.SeriesDescription = CANARY
             data.PatientBirthDate = data.StudyDate = "19470311"
             data.save_as(file)
-        edit_table(folder, site, lambda row: {"race": CANARY, f"note {CANARY}": CANARY})
+        edit_table(folder, site, lambda row: {"race": CANARY, f"note {CANARY}": CANARY, "own_column": row["epe"]})
         with (folder / site / "clinical.csv").open("a") as table:
             table.write(f"{CANARY}-without-scans,70,{CANARY}\n")
         next((folder / site).glob("mri/*0002/*.dcm")).write_text(CANARY)
         (folder / site).rename(folder / f"{site}-{CANARY}")
         config = folder / f"{site}.toml"
         config.write_text(config.read_text().replace(f'"{site}/', f'"{site}-{CANARY}/'))
+        config.write_text(config.read_text().replace("[data]\n", '[data]\ncovariates = ["own_column"]\n'))
         config.write_text(config.read_text() + f'[data.codes.race]\n{CANARY} = "other"\n')
 
 
@@ -52,7 +57,12 @@ def simulated(pristine, tmp_path_factory):
     folder = shutil.copytree(pristine, tmp_path_factory.mktemp("planted") / "hospitals")
     plant_canaries(folder)
     rules = "[eligibility]\nmin_followup_days = 0"
-    study = write_study(folder, extra=rules, kinds=TASKS, train=SMALL, held_out=[], threshold="validation")
+    study = write_study(
+        folder, extra=rules, analyses=True, kinds=TASKS, train=SMALL, held_out=[], threshold="validation"
+    )
+    with study.open("a") as file:
+        for analysis in EVERY_ANALYSIS:
+            file.writelines(["[[analysis]]\n", *(f"{key} = {json.dumps(value)}\n" for key, value in analysis.items())])
     requests = []
     with pytest.MonkeyPatch.context() as patch:
         handle = Site.handle
@@ -94,7 +104,7 @@ def test_the_weights_and_results_are_those_of_the_simulation(federation):
 
 def test_readiness_comes_before_training(federation):
     before = federation.said[: federation.said.index("round 1/3")]
-    assert all(words in before for words in ("positive)", "a round", "will be withheld", "should take about"))
+    assert all(words in before for words in ("positive)", "a round", "recurred)", "should take about"))
 
 
 def test_nothing_about_patients_is_sent_before_approval(federation):
@@ -143,30 +153,32 @@ def test_no_canary_leaves_when_a_question_fails(simulated, tmp_path, monkeypatch
     state = shutil.copytree(folder / "state/north", tmp_path / "state")
     config.write_text(f"state = {str(state)!r}\n" + (folder / "north.toml").read_text())
     site = open_site(config, lambda error: None)
-    for kind in TASKS:
-        for question in task_type(kind)(kind=kind).questions():
-            request, item = next(
-                (packet, item)
-                for packet in requests
-                for item in json.loads(packet.header)["items"]
-                if (item["plugin"], item["question"], item["step"]) == (kind, question.__name__, "answer")
-            )
-            alone = Packet(json.dumps(json.loads(request.header) | {"items": [item]}), request.arrays)
-            for error in (RuntimeError(CANARY), OSError(2, CANARY, CANARY), KeyError(CANARY), Refused(CANARY), CANARY):
+    plugins = read_settings(folder / "study.toml", Study).plugins.values()
+    assert {plugin.kind for plugin in plugins} == {*TASKS, *ANALYSES}
+    asked = {}
+    for packet in requests:
+        for item in json.loads(packet.header)["items"]:
+            if item["step"] == "answer":
+                asked.setdefault(item["question"], (packet, item))
+    # These ask for nothing but the gate's own count, or only where a minimum above one has to be met.
+    for question in {question for plugin in plugins for question in plugin.questions()} - {Tally, ProposeMerges}:
+        request, item = asked[question.__name__]
+        alone = Packet(json.dumps(json.loads(request.header) | {"items": [item]}), request.arrays)
+        for error in (RuntimeError(CANARY), OSError(2, CANARY, CANARY), KeyError(CANARY), Refused(CANARY), CANARY):
 
-                def answer(question, visit, error=error):
-                    if isinstance(error, Exception):
-                        raise error
-                    return error
+            def answer(question, visit, error=error):
+                if isinstance(error, Exception):
+                    raise error
+                return error
 
-                monkeypatch.setattr(question, "answer", answer)
-                try:
-                    reply = site.handle(alone)
-                except ValueError:
-                    continue  # Nothing is sent.
-                assert json.loads(reply.header)["failure"] in ("crashed", "needs_admin", "bad_request", "unsafe_sum")
-                assert_no_secret(reply.header.encode(), question)
-                assert not reply.arrays
+            monkeypatch.setattr(question, "answer", answer)
+            try:
+                reply = site.handle(alone)
+            except ValueError:
+                continue  # Nothing is sent.
+            assert json.loads(reply.header)["failure"] in ("crashed", "needs_admin", "bad_request", "unsafe_sum")
+            assert_no_secret(reply.header.encode(), question)
+            assert not reply.arrays
 
 
 def test_no_process_turns_to_any_other_address(federation):

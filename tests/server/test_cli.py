@@ -8,7 +8,7 @@ from tests.studies import command, replace_in
 MISTAKES = {
     "misspelt key": ("study.toml", "rounds", "round", "task 1: unknown key 'round'; did you mean 'rounds'?"),
     "unknown task": ("study.toml", '"epe"', '"EPE"', "unknown kind 'EPE'; did you mean 'epe'?"),
-    "no rounds": ("study.toml", "rounds = 3", "rounds = 0", "task 1.rounds: should be greater than or equal to 1"),
+    "no rounds": ("study.toml", "rounds = 3", "rounds = 0", "task 1: rounds = 0 only scores a model, so it needs"),
     "site twice": ("study.toml", "['west']", "['east']", "the site 'east' is listed 2 times"),
     "no such site": ("study.toml", "west", "wets", "There is no file"),
     "not TOML": ("north.toml", '"north"', "north", "north.toml is not valid TOML"),

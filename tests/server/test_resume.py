@@ -17,7 +17,7 @@ class Killed(BaseException):
 
 
 def outputs(folder):
-    files = [folder / "results.json", *folder.glob("checkpoints/*"), *folder.glob("journal/*")]
+    files = [folder / "results.json", *folder.glob("checkpoints/*")]
     return model_bytes(folder) | {str(file.relative_to(folder)): file.read_bytes() for file in files}
 
 
@@ -76,7 +76,7 @@ def test_a_changed_study_or_changed_data_does_not_resume(sites, finished, monkey
         run(sites, seed=2)
     table = (sites / "east/clinical.csv").read_bytes()
     edit_table(sites, "east", lambda row: row["patient"] == patients("east")[0] and {"svi": 1 - int(row["svi"])})
-    with pytest.raises(UserError, match="east has other patients, labels or scans"):
+    with pytest.raises(UserError, match="east has other patients, values or scans"):
         run(sites)
     (sites / "east/clinical.csv").write_bytes(table)
     assert outputs(run(sites)) == outputs(finished)

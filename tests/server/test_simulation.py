@@ -17,6 +17,7 @@ from common.imaging.reading import read_volume
 from common.locks import holding
 from common.models.organ_net import OrganNet
 from common.storage import read_arrays
+from server.report.page import write_report
 from tests.exams import read_series
 from tests.studies import edit_table, model_bytes, patients, replace_in, results, run
 
@@ -46,7 +47,10 @@ def test_the_model_folder_alone_gives_the_held_out_auc(finished, pristine):
     task = results(finished)
     assert task["sites"]["west"]["auc"]["value"] == pytest.approx(roc_auc_score(labels, scores))
     assert task["pooled"]["held_out"]["auc"] == task["sites"]["west"]["auc"]
-    assert task["pooled"]["test"]["auc"]["value"] is None
+    scored = (score_from_files(pristine, finished / "models/epe", s, patients(s, "test")) for s in ("north", "east"))
+    scores, labels = map(np.concatenate, zip(*scored, strict=True))
+    pooled = task["pooled"]["test"]
+    assert pooled["auc"]["value"] == pytest.approx(roc_auc_score(labels, scores), abs=pooled["auc_error_bound"] + 1e-9)
 
 
 def test_the_saved_model_is_the_round_with_the_least_validation_loss(sites):
@@ -187,7 +191,7 @@ def test_a_one_class_site_trains_and_is_named(sites):
     task = results(run(sites, kinds=["epe"], rounds=1))
     assert task["notes"] == ["Every training patient at east is negative. It still trains; check its label column."]
     west = task["sites"]["west"]
-    assert west["auc"] == {"value": None, "reason": "undefined: every patient is negative"}
+    assert west["auc"] == {"value": None, "reason": "undefined: every patient is of one class"}
     assert west["specificity"]["value"] == west["accuracy"]["value"] is not None
 
 
@@ -228,4 +232,11 @@ def test_no_patient_id_or_path_reaches_the_coordinator(finished):
 
 
 def test_sites_delete_their_working_files_when_a_run_ends(finished):
-    assert [p.name for p in finished.parent.glob("sites/state/*/runs/*/*")] == ["cohorts.json"] * 3
+    assert {p.name for p in finished.parent.glob("sites/state/*/runs/*/*")} == {"cohorts.json", "outputs"}
+
+
+def test_an_existing_model_is_scored_at_a_new_site_without_training(sites, finished):
+    scored = run(sites, kinds=["epe"], train=[], rounds=0, start_from=str(finished / "models/epe"))
+    assert results(scored)["sites"]["west"] == results(finished)["sites"]["west"]
+    assert "Train" not in (sites / "state/west/audit.jsonl").read_text()
+    assert "An existing eight-layer 3D network was scored" in write_report(scored).read_text()

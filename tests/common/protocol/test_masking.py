@@ -46,10 +46,14 @@ class Consortium:
         term, masker = encode(summand, 1 / len(self.sites)), self.masker(site)
         receipt = masker.mask(self.request, item, question, term).receipt
         masker.require_first_use(self.request, item, digest(term.statistics, term.update))
+        masker.save()
         return term, receipt
 
     def seed(self, site, item, question, receipts):
-        return self.masker(site).unmask(self.request, item.model_copy(update={"receipts": receipts}), question).seed
+        masker = self.masker(site)
+        seed = masker.unmask(self.request, item.model_copy(update={"receipts": receipts}), question).seed
+        masker.save()
+        return seed
 
 
 @pytest.fixture(scope="module")

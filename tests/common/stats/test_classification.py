@@ -11,7 +11,13 @@ from common.stats.classification import performance
 
 
 def measure(scores, labels, threshold=0.5, least=1):
-    return performance(np.array(scores, float), np.array(labels, bool), threshold, least, np.random.default_rng(0))
+    return performance(
+        np.array(scores, float),
+        np.array(labels, bool),
+        np.array(scores, float) >= threshold,
+        least,
+        np.random.default_rng(0),
+    )
 
 
 cohorts = st.lists(st.tuples(st.integers(0, 12), st.booleans()), max_size=60).map(lambda c: [*c, (3, True), (7, False)])

@@ -1,0 +1,151 @@
+"""`kind = "risk_groups"`: how well risk scores predict recurrence, and whether one improves on another."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from common.analyses.analysis import Names, Years
+from common.analyses.cox import cox_predictor
+from common.analyses.parts import PartedAnalysis
+from common.clinical.variables import OUTCOME, VARIABLES, variable
+from common.protocol.plugin import Conversation, Run, nothing, together
+from common.protocol.questions import Question
+from common.protocol.rows import IN_SAMPLE, UNSEEN, Who
+from common.settings import Frozen, Name
+from common.stats import risk_evaluation
+from common.stats.calibration import Calibration, calibration
+from common.stats.concordance import BootstrapConcordance, SumConcordantPairs, SumSwaps, permutation_test
+from common.stats.cox import CoxLikelihood, SumBaselineHazard
+from common.stats.design import Linear, SumColumns, plan_design
+from common.stats.estimate import Difference, Estimate, Test, Unavailable, attempt
+from common.stats.improvement import Improvement, SumShifts, improvement
+from common.stats.newton import Problem, maximise
+from common.stats.pairs import Ordering, SumRankedPairs, ordering
+from common.stats.predictions import KeepPredictions
+from common.stats.reclassification import Reclassification, reclassification
+from common.stats.risk_evaluation import NO_PAIRS, YEARS, PooledDiscrimination, discrimination
+from common.stats.tables import CrossTable
+from common.stats.target import Target
+
+
+class Comparison(Frozen):
+    """On the patients who have both scores. Differences are the second less the first."""
+
+    first: str
+    second: str
+    c_index: Difference | Unavailable
+    permutation: Test | Unavailable
+    auc_by_year: Mapping[str, Difference | Unavailable]
+    sites: Mapping[str, Estimate]  # each one's own difference in C, by its paired bootstrap
+    reclassification: Reclassification | Unavailable | None
+    group_nri: Improvement | Unavailable | None
+
+
+class Scores(Frozen):
+    scores: Mapping[str, PooledDiscrimination]
+    comparisons: Sequence[Comparison]
+
+
+class AbsoluteRisk(Frozen):
+    """Each score is made a risk by a Cox fit to training and validation patients, and judged on the others."""
+
+    first: str
+    second: str
+    calibration: Mapping[str, Calibration | Unavailable]
+    improvement: Improvement | Unavailable
+
+
+class RiskGroups(PartedAnalysis):
+    purpose = "Measures how well clinical risk scores, with and without imaging, predict recurrence."
+
+    scores: Names = ("grade_group", "damico", "eau", "nccn", "capra", "capra_s")
+    compare: Annotated[tuple[tuple[Name, Name], ...], Field(max_length=20)] = ()
+    years: Annotated[tuple[Years, ...], Field(max_length=10)] = YEARS
+    risk_years: Years = 5.0
+
+    @property
+    def predicts(self) -> bool:
+        return bool(self.compare)
+
+    @property
+    def required(self) -> Sequence[str]:
+        return OUTCOME
+
+    @property
+    def optional(self) -> Sequence[str]:
+        return (*self.subgroups, *self._all_scores)
+
+    @property
+    def _all_scores(self) -> list[str]:
+        paired = [name for pair in self.compare for name in pair]
+        return list(dict.fromkeys([*(name for name in self.scores if name not in paired), *paired]))
+
+    def own_questions(self) -> Sequence[type[Question]]:
+        paired = (SumSwaps, CrossTable, SumShifts, SumColumns, CoxLikelihood, SumBaselineHazard, KeepPredictions)
+        return [*risk_evaluation.QUESTIONS, *(paired if self.compare else ())]
+
+    def analyse(self, run: Run) -> Conversation[Mapping[str, Any]]:
+        risks = (attempt(self._absolute_risk(run, number, *pair)) for number, pair in enumerate(self.compare))
+        found, *absolute = yield from together(super().analyse(run), *risks)
+        return {**found, "absolute_risk": absolute}
+
+    def part(self, run: Run, who: Who) -> Conversation[Scores]:
+        by_site = who != IN_SAMPLE and not who.within
+        scores, comparisons = yield from together(
+            together(*(discrimination(run, who, score, self.years, by_site) for score in self._all_scores)),
+            together(*(self._compare(run, who.knowing(*OUTCOME, *pair), by_site, *pair) for pair in self.compare)),
+        )
+        return Scores(scores=dict(zip(self._all_scores, scores, strict=True)), comparisons=comparisons)
+
+    def _compare(self, run: Run, who: Who, by_site: bool, first: str, second: str) -> Conversation[Comparison]:
+        pair, sites = (first, second), run.sites_for(who) if by_site else []
+        questions = [
+            SumConcordantPairs(who=who, scores=pair),
+            *(SumRankedPairs(who=who, scores=pair, target=Target(years=year)) for year in self.years),
+        ]
+        old, new = (f"{name}_group" if f"{name}_group" in VARIABLES else name for name in pair)
+        grouped = variable(old).levels and variable(old).levels == variable(new).levels
+        orderings, permutation, own, moves, nri = yield from together(
+            together(*(attempt(ordering(run, question)) for question in questions)),
+            attempt(permutation_test(run, SumSwaps(who=who, first=first, second=second))),
+            run.collect(BootstrapConcordance(who=who, scores=pair, pairs=((0, 1),)), sites),
+            attempt(reclassification(run, who, old, new)) if grouped else nothing(),
+            attempt(improvement(run, who, Target(years=self.risk_years), old, new)) if grouped else nothing(),
+        )
+        c_index, *aucs = (found.difference(*pair) if isinstance(found, Ordering) else found for found in orderings)
+        at_sites = {site: Unavailable(reason=reason) for site, reason in own.withheld.items()}
+        at_sites |= {site: found.differences[0] or NO_PAIRS for site, found in own.released.items()}
+        return Comparison(
+            first=first,
+            second=second,
+            c_index=c_index,
+            permutation=permutation,
+            auc_by_year={f"{year:g}": auc for year, auc in zip(self.years, aucs, strict=True)},
+            sites={site: at_sites[site] for site in sites},
+            reclassification=moves,
+            group_nri=nri,
+        )
+
+    def _absolute_risk(self, run: Run, number: int, first: str, second: str) -> Conversation[AbsoluteRisk]:
+        models = {name: f"{self.key}.{number}-{name}" for name in (first, second)}
+        fitted = IN_SAMPLE.knowing(*OUTCOME, first, second)
+        yield from together(*(self._keep_risk(run, fitted, name, model) for name, model in models.items()))
+        risks, target = [f"{model}_probability" for model in models.values()], Target(years=self.risk_years)
+        who = UNSEEN.knowing(*OUTCOME, *risks)
+        gain, *curves = yield from together(
+            attempt(improvement(run, who, target, risks[0], risks[-1])),
+            *(attempt(calibration(run, who, target, risk)) for risk in risks),
+        )
+        return AbsoluteRisk(
+            first=first, second=second, calibration=dict(zip(models, curves, strict=True)), improvement=gain
+        )
+
+    def _keep_risk(self, run: Run, who: Who, score: str, model: str) -> Conversation[None]:
+        design = (yield from plan_design(run, who, "recurrence", [score], ())).design
+        problem = Problem(np.zeros(len(design.terms)), np.ones(len(design.terms), bool))
+        (fit,) = yield from maximise(run, CoxLikelihood(who=who, design=design), [problem])
+        linear = Linear(design=design, coefficients=tuple(fit.coefficients))
+        predictor = yield from cox_predictor(run, who, linear, self.risk_years)
+        yield from run.collect(KeepPredictions(model=model, predictor=predictor), run.sites)

@@ -1,0 +1,40 @@
+"""A fitted regression's predictions, which a site keeps for other analyses."""
+
+import numpy as np
+import scipy
+
+from common.clinical.patient import Split
+from common.imaging.separable import Floats
+from common.protocol.questions import Done, Keep, Visit
+from common.protocol.rows import EVERYONE, Rows
+from common.settings import Frozen
+from common.stats.design import Linear
+
+
+class Predictor(Frozen):
+    linear: Linear
+    threshold: float = 0.0  # A call is positive if the linear predictor is at least this.
+    # For a Cox model: the time of its probabilities, and its cumulative baseline hazard then, if that is known.
+    years: float | None = None
+    baseline_hazard: float | None = None
+
+    def outputs(self, rows: Rows) -> dict[str, Floats]:
+        score = self.linear.values(rows)
+        outputs = {"score": score, "call": (score >= self.threshold) + 0 * score}
+        if self.years is None:
+            return outputs | {"probability": scipy.special.expit(score)}
+        if self.baseline_hazard is None:
+            return outputs
+        return outputs | {"probability": -np.expm1(-self.baseline_hazard * np.exp(np.minimum(score, 700)))}
+
+
+class KeepPredictions(Keep):
+    sends = "Nothing: the site applies a fitted model to its patients and keeps the predictions"
+    splits: tuple[Split, ...] = EVERYONE.splits
+
+    model: str
+    predictor: Predictor
+
+    def answer(self, visit: Visit) -> Done:
+        visit.keep(self.model, self.predictor.outputs(visit.rows))
+        return Done()

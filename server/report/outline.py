@@ -1,0 +1,70 @@
+"""The report's sections, in order."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from server.report.blocks import Block, Blocks, Gap, Json, Text, is_missing, parts_of
+from server.report.methods import methods
+from server.report.sections import classifier, cohort, network, regression, risk, survival
+
+TASKS: dict[str, tuple[str, Callable[[str, Json], Blocks]]] = {
+    "epe": ("Extraprostatic extension (EPE)", network.classifier),
+    "svi": ("Seminal vesicle invasion (SVI)", network.classifier),
+}
+WHOLE: dict[str, Callable[[str, Json], Blocks]] = {"roc": classifier.roc, "subgroups": classifier.subgroups}
+PARTED: dict[str, Callable[[str, Json, Sequence[Json]], Blocks]] = {
+    "cox": regression.regression,
+    "logistic": regression.regression,
+    "kaplan_meier": survival.kaplan_meier,
+    "risk_groups": risk.risk_groups,
+}
+TITLES = {
+    "cohort": "The patients",
+    "epe_subgroups": "EPE by subgroup",
+    "svi_subgroups": "SVI by subgroup",
+    "biomarker_survival": "Survival by imaging biomarker",
+    "biomarker_cox": "Do the biomarkers predict recurrence?",
+    "label_cox": "Do the true labels predict recurrence?",
+    "risk_groups": "Risk scores",
+    "risk_survival": "Survival by risk group",
+}
+IN_SAMPLE = "The models were trained or chosen on these patients, so the figures are optimistic."
+
+
+@dataclass(frozen=True)
+class Section:
+    key: str
+    title: str
+    blocks: Sequence[Block]
+
+
+def outline(results: Json) -> list[Section]:
+    """What the models never saw comes first, and in-sample results last."""
+    settings = {task["kind"]: task for task in results["study"]["task"]}
+    tasks = [
+        Section(
+            key, TASKS[key][0], [*TASKS[key][1](key, {"settings": settings[key], **task}), *map(Text, task["notes"])]
+        )
+        for key, task in results["tasks"].items()
+        if key in TASKS
+    ]
+    analyses = [section for key, result in results["analyses"].items() for section in _analysis(key, result, results)]
+    later = [section for section in analyses if section.key.endswith("_in_sample")]
+    first = [section for section in analyses if section not in later]
+    return [*tasks, *first, Section("methods", "Methods", list(methods(results))), *later]
+
+
+def _analysis(key: str, result: Json, results: Json) -> Iterator[Section]:
+    kind, notes = result["settings"]["kind"], map(Text, result["notes"])
+    heading = TITLES.get(key, f"Analysis {key}") + " (post hoc)" * result["post_hoc"]
+    if is_missing(result) and "parts" not in result:
+        yield Section(key, heading, [Gap("The whole analysis", result["reason"]), *notes])
+    elif kind in PARTED:
+        leading = [part for part in parts_of(result) if part["sample"] == result["sample"]]
+        yield Section(key, heading, [*PARTED[kind](key, result, leading), *notes])
+        if others := [part for part in parts_of(result) if part["sample"] != result["sample"]]:
+            blocks = [Text(IN_SAMPLE), *PARTED[kind](f"{key}_in_sample", result, others)]
+            yield Section(f"{key}_in_sample", f"In-sample: {heading}", blocks)
+    else:
+        found = cohort.cohort(key, result, results) if kind == "cohort" else WHOLE[kind](key, result)
+        yield Section(key, heading, [*found, *notes])

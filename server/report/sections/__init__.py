@@ -1,0 +1,1 @@
+"""For each kind of task and analysis, its blocks of the report."""

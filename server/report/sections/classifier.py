@@ -1,0 +1,185 @@
+"""A score against a label: for a network, a logistic fit or a column of the sites' own."""
+
+from functools import partial
+
+from server.report.blocks import (
+    GROUP_NAMES,
+    Blocks,
+    Cell,
+    Figure,
+    Headline,
+    Json,
+    Rows,
+    Table,
+    Text,
+    count,
+    difference,
+    estimate,
+    in_words,
+    is_missing,
+    missing,
+    number,
+    p_value,
+    sentence,
+    title,
+)
+from server.report.figures import classifier as figures
+from server.report.figures.forest import forest
+
+METRICS = {"auc": "AUC", "accuracy": "Accuracy", "sensitivity": "Sensitivity", "specificity": "Specificity", "f1": "F1"}
+COARSE = " Dots mark a curve whose steps were merged, so that none describes a handful of patients."
+
+
+def evaluation(key: str, name: str, found: Json) -> Blocks:
+    pooled = {
+        sentence(words): found["pooled"][group] for group, words in GROUP_NAMES.items() if group in found["pooled"]
+    }
+    rows = []
+    for rank, (group, words) in enumerate(GROUP_NAMES.items()):
+        if whole := found["pooled"].get(group):
+            sites = {site: own for site, own in found["sites"].items() if own["group"] == group}
+            alone = f": {next(iter(sites))}" if len(sites) == 1 else ", pooled"
+            rows += [
+                _row(sentence(words) + alone, whole),
+                *(_row(s, own) for s, own in sites.items() if len(sites) > 1),
+            ]
+            size = (
+                f" ({whole['positives'] + whole['negatives']:,}, of whom {whole['positives']:,} positive)"
+                if whole["positives"] is not None
+                else ""
+            )
+            said = whole["auc"]["reason"] if is_missing(whole["auc"]) else in_words(whole["auc"])
+            yield Headline(rank, f"{name}, {words}{size}: AUC {said}.")
+    yield Table(
+        f"{key}_performance",
+        f"{name}: performance",
+        ["Patients", "Positive", "Negative", *METRICS.values()],
+        rows,
+        "A site's own intervals are from its bootstrap. Pooled ones are DeLong's and "
+        "Wilson's. A pooled AUC also compares patients of different sites, so it is not the mean of theirs.",
+    )
+    yield Table(
+        f"{key}_pooled",
+        f"{name}: further pooled figures",
+        ["Figure", *pooled],
+        [list(row) for row in zip(FURTHER, *map(_further, pooled.values()), strict=True)],
+        "The error bound is the most by which binning the scores can have moved the pooled AUC.",
+    )
+    curves = {words: whole for words, whole in pooled.items() if whole["roc"]}
+    in_groups = [own["group"] for own in found["sites"].values()]
+    own = {site: each for site, each in found["sites"].items() if each["roc"] and in_groups.count(each["group"]) > 1}
+    if curves or own:
+        coarse = COARSE * any(each["roc"]["coarsened"] for each in (*curves.values(), *own.values()))
+        yield Figure(f"{key}_roc", f"ROC curves.{coarse}", partial(figures.roc_curves, curves, own, f"{name}: ROC"))
+    if curves:
+        draw = partial(
+            figures.precision_recall_curves, {k: v["roc"] for k, v in curves.items()}, f"{name}: precision and recall"
+        )
+        yield Figure(f"{key}_precision_recall", "Precision and recall. Dotted lines are the prevalence.", draw)
+    yield from risk_figures(key, name, {words: whole["calibration"] for words, whole in pooled.items()})
+
+
+def risk_figures(key: str, name: str, calibrations: Json) -> Blocks:
+    if shown := {words: found for words, found in calibrations.items() if not is_missing(found)}:
+        caption = "Calibration, in bands of predicted risk, with 95% intervals."
+        yield Figure(f"{key}_calibration", caption, partial(figures.calibration_plot, shown, f"{name}: calibration"))
+        caption = (
+            "Decision curves. They are exact at the dots; a threshold that would cut off too few patients has none."
+        )
+        yield Figure(f"{key}_decision", caption, partial(figures.decision_curves, shown, f"{name}: decision curves"))
+
+
+FURTHER = (
+    *("Error bound of the AUC", "AUC within sites", "Average precision", "PPV", "NPV", "Brier score"),
+    *("Hosmer-Lemeshow p", "I² of the sites' AUCs, %", "Heterogeneity p"),
+)
+
+
+def _further(whole: Json) -> list[Cell]:
+    bound = whole["auc_error_bound"]
+    coarse = "coarsened" if bound and (not whole["roc"] or whole["roc"]["coarsened"]) else ""
+    return [
+        Cell() if is_missing(whole["auc"]) else Cell(number(bound, 4), coarse, {"": bound}),
+        *(estimate(whole[key]) for key in ("auc_within_sites", "average_precision", "ppv", "npv")),
+        *calibration_cells(whole["calibration"]),
+        *heterogeneity_cells(whole["heterogeneity"]),
+    ]
+
+
+def calibration_cells(found: Json | None) -> list[Cell]:
+    if found is None or is_missing(found):
+        return [missing(found), Cell()]
+    return [estimate(found["brier"], 3), p_value(found["hosmer_lemeshow"])]
+
+
+def heterogeneity_cells(found: Json) -> list[Cell]:
+    if is_missing(found):
+        return [missing(found), Cell()]
+    return [Cell(number(100 * found["i_squared"], 0), numbers={"": 100 * found["i_squared"]}), p_value(found["test"])]
+
+
+def improvement_cells(found: Json | None) -> list[Cell]:
+    if found is None or is_missing(found):
+        return [missing(found), Cell()]
+    return [estimate(found["nri"]), estimate(found["idi"], 3)]
+
+
+def _row(name: str, found: Json) -> list[Cell | str]:
+    return [name, count(found["positives"]), count(found["negatives"]), *(estimate(found[key]) for key in METRICS)]
+
+
+def roc(key: str, result: Json) -> Blocks:
+    yield Text(f"Scores against {title(result['settings']['outcome'])}.")
+    for score, found in result["scores"].items():
+        yield from evaluation(f"{key}_{score}", title(score), found)
+    if result["comparisons"]:
+        yield Table(
+            f"{key}_comparisons",
+            f"Each score against {title(result['settings']['scores'][0])}",
+            ["Score", "Patients", "Difference in AUC", "DeLong p", "McNemar p", "NRI", "IDI"],
+            [
+                [
+                    title(found["second"]),
+                    GROUP_NAMES[found["group"]],
+                    *difference(found["auc"]),
+                    missing(found["mcnemar"]) if is_missing(found["mcnemar"]) else p_value(found["mcnemar"]["test"]),
+                    *improvement_cells(found["improvement"]),
+                ]
+                for found in result["comparisons"]
+            ],
+            "On the patients who have both. AUCs are compared on pairs that share a site. The NRI is category-free.",
+            labels=2,
+        )
+
+
+def subgroups(key: str, result: Json) -> Blocks:
+    name = title(result["settings"]["score"])
+    rows: Rows = []
+    plotted: list[tuple[str, Json | None]] = []
+    for group, words in GROUP_NAMES.items():
+        mine = [row for row in result["rows"] if row["group"] == group]
+        for row in mine:
+            calls = {} if is_missing(row["calls"]) else row["calls"]
+            sizes = count(calls.get("positives")), count(calls.get("negatives"))
+            figures = (estimate(calls.get(metric)) for metric in list(METRICS)[1:])
+            rows.append(
+                [sentence(words), f"{title(row['variable'])}: {row['level']}", *sizes, estimate(row["auc"]), *figures]
+            )
+        if shown := [(f"{title(r['variable'])}: {r['level']}", r["auc"]) for r in mine if not is_missing(r["auc"])]:
+            plotted += [(sentence(words), None), *shown]
+    if plotted:
+        draw = partial(forest, plotted, f"{name}: AUC by subgroup", "AUC within sites", ratios=False)
+        yield Figure(key, "AUC by subgroup, on the pairs of patients that share a site.", draw, wide=True)
+    if rows:
+        note = "A level with too few positive or negative patients is merged with its neighbour."
+        yield Table(
+            key,
+            f"{name} by subgroup",
+            ["Patients", "Subgroup", "Positive", "Negative", *METRICS.values()],
+            rows,
+            note,
+            2,
+        )
+    for group, words in GROUP_NAMES.items():
+        if names := [title(each["variable"]) for each in result["undivided"] if each["group"] == group]:
+            yield Text(f"Among {words}, these have one level only, or too few patients to divide: {'; '.join(names)}.")

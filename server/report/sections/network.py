@@ -1,0 +1,55 @@
+"""A task that trains a network."""
+
+import json
+from functools import partial
+
+from server.report.blocks import Blocks, Cell, Figure, Json, Rows, Table, Text, count, number
+from server.report.figures.classifier import learning_curves
+from server.report.sections.classifier import evaluation
+
+
+def classifier(key: str, task: Json) -> Blocks:
+    which = (
+        f"the model of round {task['chosen_round']} of {len(task['history'])}"
+        if task["history"]
+        else "an existing model"
+    )
+    yield Text(
+        f"Patients that the model never saw, scored once by {which}. "
+        f"A call is positive at a probability of {task['threshold']:.2f} or more."
+    )
+    yield from evaluation(key, key.upper(), task)
+    yield from training(key, key.upper(), task, "Binary cross-entropy")
+
+
+def training(key: str, name: str, task: Json, loss: str) -> Blocks:
+    if task["history"]:
+        caption = (
+            "Training loss is on augmented patients during a round, and stays at the sites under differential privacy. "
+            "Validation loss is that of the joint model after it."
+        )
+        yield Figure(f"{key}_learning", caption, partial(learning_curves, task, f"{name}: learning curves", loss))
+        rows: Rows = [
+            [
+                count(done["round"]),
+                *(_number(done[column]) for column in ("learning_rate", "training_loss", "validation_loss")),
+                *(" ".join(done[column]) for column in ("sites", "validation_sites")),
+            ]
+            for done in task["history"]
+        ]
+        columns = ["Round", "Learning rate", "Training loss", "Validation loss", "Sites", "Validation sites"]
+        yield Table(f"{key}_rounds", "", columns, rows)
+    yield Table(
+        f"{key}_sites",
+        f"{name}: who trained, and on what",
+        ["Site", "Training patients", "Validation patients", "Device"],
+        [
+            [site, count(task["training_patients"].get(site)), count(task["validation_patients"].get(site)), device]
+            for site, device in task["devices"].items()
+        ],
+        "Settings: " + "; ".join(f"{k} = {json.dumps(v)}" for k, v in task["settings"].items() if v is not None),
+    )
+
+
+def _number(value: float | None) -> Cell:
+    return Cell() if value is None else Cell(number(value, 4), numbers={"": value})
