@@ -40,7 +40,7 @@ class KeepGiven(Keep):
 
 def stand_in(kind):
     from common.protocol.registry import task_type
-    from common.tasks.organ_study import ClassifierResult
+    from common.tasks.organ.study import ClassifierResult
 
     class Given(task_type(kind)):
         trains = property(lambda self: False)

@@ -62,6 +62,9 @@ def _events(entries: Sequence[Entry]) -> Iterator[str]:
                 yield f"{entry['time']}  The study {entry['study']} was {entry['event']}{by}"
             case "pinned":
                 yield from (f"{entry['time']}  Pinned {site}'s key {key}" for site, key in entry["keys"].items())
+            case "reviewed":
+                counts = f"{entry.get('accepted', 0)} accepted and {entry.get('rejected', 0)} rejected"
+                yield f"{entry['time']}  Predicted masks: {counts}{by}"
             case "purged":
                 yield f"{entry['time']}  Purged{by}"
 

@@ -2,8 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,13 @@ import numpy as np
 
 from client.sources import stamps
 from common.errors import ImageError, UserError
-from common.imaging.box import Box
-from common.imaging.grid import Grid
-from common.imaging.separable import Floats
-from common.imaging.sources import MaskSource, ScanSource
+from common.imaging.recipes import Recipe
+from common.imaging.sources import IMAGE_NAMES, ImageKey, MaskSource, ScanSource
+from common.parallel import on_all_cores
 from common.storage import Arrays, digest, read_arrays, write_arrays
 
 # Raise this when preprocessing changes its results.
-PREPROCESSING_VERSION = 2
+PREPROCESSING_VERSION = 3
 
 
 class Missing(Exception):
@@ -28,21 +26,23 @@ class Missing(Exception):
 
 @dataclass(frozen=True)
 class Job:
-    """One patient's scan, and its mask for each grid."""
+    """One patient's images, and what is to be made of them. A string stands for the reason that an image is lacking."""
 
-    scan: ScanSource
-    masks: Mapping[Grid, MaskSource]
+    t2: ScanSource
+    sources: Mapping[ImageKey, ScanSource | MaskSource | str]
+    recipes: Sequence[Recipe]
 
 
 @dataclass(frozen=True)
 class CachedScan:
-    """One organ of one patient. Its voxels stay on disk, so that memory does not grow with the cohort."""
+    """What a recipe made of one exam. Its arrays stay on disk, so that memory does not grow with the cohort."""
 
     entry: Path
-    grid: Grid
-    landmarks: Floats
     scan_digest: bytes  # of the voxels, whatever files they came in
     oversized: bool
+
+
+Prepared = dict[Recipe, CachedScan | str]
 
 
 @dataclass(frozen=True)
@@ -50,59 +50,54 @@ class Cache:
     folder: Path
     read_only: bool = False
 
-    def organs(self, job: Job) -> dict[Grid, CachedScan | str]:
-        """Each organ of the job, or the reason that it cannot be used."""
+    def prepare_all(self, jobs: Mapping[str, Job], description: str) -> dict[str, Prepared]:
+        prepared, slow = {}, {}
+        for patient, job in jobs.items():
+            try:
+                prepared[patient] = Cache(self.folder, read_only=True).prepare(job)
+            except Missing:
+                slow[patient] = job
+        return prepared | dict(zip(slow, on_all_cores(self.prepare, list(slow.values()), description), strict=True))
+
+    def prepare(self, job: Job) -> Prepared:
+        """Each recipe's entry, or the reason that there is none."""
+        usable = {key: source for key, source in job.sources.items() if not isinstance(source, str)}
 
         @functools.cache
-        def scan() -> Any:
-            from common.imaging import loading, preprocessing
+        def exam() -> Any:
+            from common.imaging.exam import Exam
 
-            with _about("T2"):
-                return preprocessing.orient(loading.load_scan(job.scan))
+            entry = self._entry("bias", self.content(job.t2))
+            return Exam(job.t2, usable, lambda fit: self._get(entry, lambda: {"bias": fit()})["bias"])
 
-        def correction() -> Arrays:
-            from common.imaging import preprocessing
+        def make(recipe: Recipe) -> Arrays:
+            from common.imaging.preprocessing import voxel_digest
 
-            with _about("T2"):
-                preprocessing.require_contrast(scan())
-                return {"bias": preprocessing.fit_correction(scan())}
+            return {
+                "oversized": np.zeros(3, bool),
+                **recipe.make(exam()),
+                "scan_digest": _as_array(voxel_digest(exam().scan)),
+            }
 
-        def cut_out(grid: Grid, content: str) -> Arrays:
-            from common.imaging import loading, preprocessing
-
-            oriented, bias = scan(), self._get(self._entry("bias", content), correction)
-            with _about(f"{grid.organ_name} mask"):
-                mask = loading.load_organ(job.masks[grid], oriented, job.scan.frame_of_reference)
-                cutout = preprocessing.cut_out(oriented, bias["bias"], mask, grid)
-            return {**vars(cutout), "scan_digest": _as_array(preprocessing.voxel_digest(scan()))}
-
-        results: dict[Grid, CachedScan | str] = {}
-        for grid, mask in job.masks.items():
+        results: Prepared = {}
+        for recipe in job.recipes:
             try:
-                content = self._content(job.scan)
-                entry = self._entry("organs", content, self._content(mask), grid)
-                names = ("landmarks", "scan_digest", "oversized")
-                found = self._get(entry, functools.partial(cut_out, grid, content), *names)
-                results[grid] = CachedScan(
-                    entry, grid, found["landmarks"], found["scan_digest"].tobytes(), bool(found["oversized"].any())
-                )
+                if lacking := next((key for key in recipe.images if key not in usable), None):
+                    raise ImageError(f"{IMAGE_NAMES[lacking]}: {job.sources[lacking]}")
+                used = [
+                    key in usable and self.content(usable[key]) for key in (*recipe.images, *recipe.optional_images)
+                ]
+                entry = self._entry("organs", self.content(job.t2), used, recipe)
+                found = self._get(entry, functools.partial(make, recipe), "scan_digest", "oversized")
+                results[recipe] = CachedScan(entry, found["scan_digest"].tobytes(), bool(found["oversized"].any()))
             except ImageError as error:
-                results[grid] = str(error)
+                results[recipe] = str(error)
         return results
 
-    def network_input(self, scan: CachedScan, standard: Floats) -> tuple[Floats, Box]:
-        def compute() -> Arrays:
-            from common.imaging.preprocessing import Cutout, network_input
+    def derived(self, scan: CachedScan, compute: Callable[[Arrays], Arrays], *settings: object) -> Arrays:
+        return self._get(self._entry("inputs", scan.entry.name, *settings), lambda: compute(read_arrays(scan.entry)[0]))
 
-            arrays, _ = read_arrays(scan.entry)
-            del arrays["scan_digest"]
-            voxels, box = network_input(Cutout(**arrays), standard, scan.grid)
-            return {"voxels": voxels, "start": np.array(box.start)}
-
-        found = self._get(self._entry("inputs", scan.entry.name, standard), compute)
-        return found["voxels"], Box.whole(found["voxels"].shape).moved(found["start"])
-
-    def _content(self, source: ScanSource | MaskSource) -> str:
+    def content(self, source: ScanSource | MaskSource) -> str:
         """A digest of the files' bytes, remembered for as long as the files are untouched."""
 
         def compute() -> Arrays:
@@ -125,14 +120,6 @@ class Cache:
         arrays = compute()
         write_arrays(entry, arrays)
         return arrays
-
-
-@contextmanager
-def _about(image: str) -> Iterator[None]:
-    try:
-        yield
-    except ImageError as error:
-        raise ImageError(f"{image}: {error}") from error
 
 
 def _file_digest(file: str) -> bytes:

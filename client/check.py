@@ -5,20 +5,22 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from client.cache import PREPROCESSING_VERSION
 from client.cohort import Cohort, cohort_of
 from client.config import SiteConfig
 from client.locating import MASK_KINDS, Located, locate
 from client.patients import read_patients
+from client.predicted_masks import PredictedMasks
 from client.sources import stamps
 from common.clinical.patient import Gleason, Patient, label_columns
 from common.clinical.recurrence import RecurrenceRules, outcome_of
 from common.clinical.table import Table
 from common.errors import ImageError, UserError
-from common.imaging.grid import Grid
-from common.imaging.sources import MaskSource, ScanSource
+from common.imaging.grid import Grid, OrganName
+from common.imaging.recipes import OrganCutout, Recipe
+from common.imaging.sources import IMAGE_NAMES, ImageKey, MaskSource, ScanSource, config_key
 from common.parallel import on_all_cores
 from common.protocol.questions import Needs
 from common.protocol.registry import default_needs
@@ -26,7 +28,6 @@ from common.protocol.study import Study
 from common.storage import digest, read_json, write_cached
 
 Findings = dict[str, Any]
-IMAGES = {"t2": "T2", "adc": "ADC", **{str(kind): f"{kind.replace('_', ' ')} mask" for kind in MASK_KINDS}}
 MEASURES = ("t2", "adc", "prostate_ml", "seminal_vesicle_ml", "lesions_ml")
 FLAGS = {
     "persistent": "its PSA never fell to 0.1 or below after surgery",
@@ -43,15 +44,23 @@ def check(config: SiteConfig, study: Study | None) -> tuple[dict[str, Any], dict
     """What `--json` prints, and each patient's thumbnail."""
     table = read_patients(config)
     needs = {plugin.key: plugin.needs() for plugin in study.task or study.analysis} if study else default_needs()
-    lacking = {key: lack for key, need in needs.items() if (lack := _lacking(config, table, need))}
+    predicted = PredictedMasks.latest(config.state)
+    supplied = bool(predicted and predicted.listed())
+    lacking = {key: lack for key, need in needs.items() if (lack := _lacking(config, table, need, supplied))}
     keys = [key for key in ("adc", *(f"{kind}_mask" for kind in MASK_KINDS)) if getattr(config.data, key)]
     located, remarks = locate(config, table, keys) if config.data.t2 else ({}, [])
-    findings = _inspect_all(config, located, list(dict.fromkeys(need.grid for need in needs.values() if need.grid)))
+    located = {patient: predicted.fill_in(one) if predicted else one for patient, one in located.items()}
+    grids = dict.fromkeys(need.recipe.grid for need in needs.values() if isinstance(need.recipe, OrganCutout))
+    findings = _inspect_all(config, located, list(grids))
     patients = [located[patient.id].patient if located else patient for patient in table.patients]
 
-    def scan_of(patient: str, grid: Grid) -> _Seen | str:
+    def scan_of(patient: str, recipe: Recipe) -> _Seen | str:
         errors = findings[patient]["errors"]
-        reasons = [f"{IMAGES[key]}: {errors[key]}" for key in ("t2", grid.organ) if key in errors]
+        images: list[ImageKey] = ["t2", *recipe.images]
+        reasons = [f"{IMAGE_NAMES[key]}: {errors[key]}" for key in images if key in errors]
+        reasons += [
+            f"{IMAGE_NAMES[key]}: {why}" for key in images if isinstance(why := located[patient].source(key), str)
+        ]
         return reasons[0] if reasons else _Seen(bytes.fromhex(findings[patient]["scan_digest"]))
 
     cohorts = {k: cohort_of(config, table, patients, n, study, scan_of) for k, n in needs.items() if k not in lacking}
@@ -72,9 +81,12 @@ def check(config: SiteConfig, study: Study | None) -> tuple[dict[str, Any], dict
     return result, {patient: found["thumbnail"] for patient, found in findings.items() if "thumbnail" in found}
 
 
-def _lacking(config: SiteConfig, table: Table, needs: Needs) -> str | None:
+def _lacking(config: SiteConfig, table: Table, needs: Needs, supplied: bool) -> str | None:
     """What the site as a whole lacks for a task."""
-    paths = [key for key in (("t2", f"{needs.grid.organ}_mask") if needs.grid else ()) if not getattr(config.data, key)]
+    images = (
+        [key for key in needs.recipe.images if not (supplied and key in get_args(OrganName))] if needs.recipe else []
+    )
+    paths = [key for key in ["t2"] * bool(needs.recipe) + [*map(config_key, images)] if not getattr(config.data, key)]
     lacks = [f"{' and '.join(paths)} in [data]"] if paths else []
     if needs.label and set(columns := label_columns(needs.label, needs.label_source)).isdisjoint(table.columns):
         lacks.append(f"a column for {' or '.join(columns)}")
@@ -106,6 +118,7 @@ def _inspect_all(config: SiteConfig, located: Mapping[str, Located], grids: Sequ
         findings[patient] |= {
             "errors": findings[patient]["errors"] | unfound,
             "notes": [*where.notes, *findings[patient]["notes"]],
+            "predicted_masks": dict(where.origins),
         }
     return findings
 
@@ -133,12 +146,13 @@ def _row(
     errors = found.get("errors", {})
     problems = [
         *([table.left_out[patient.id]] if patient.id in table.left_out else table.problems.get(patient.id, ())),
-        *(f"{name}: {errors[key]}" for key, name in IMAGES.items() if key in errors),
+        *(f"{name}: {errors[key]}" for key, name in IMAGE_NAMES.items() if key in errors),
         *(cohort.left_out[patient.id] for cohort in cohorts.values() if patient.id in cohort.left_out),
     ]
     return {
         **record,
         **{key: found.get(key) for key in MEASURES},
+        "predicted_masks": found.get("predicted_masks", {}),
         "usable": {key: patient.id not in cohort.left_out for key, cohort in cohorts.items()},
         "problems": list(dict.fromkeys(problems)),
         "notes": notes,

@@ -1,6 +1,7 @@
 """The `client` command. Imports wait until a command needs them, so that help comes at once."""
 
 import os
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +16,13 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 SiteOption = Annotated[str, typer.Option(help="A name (site_configs/NAME.toml) or the path of a site config.")]
 InviteOption = Annotated[Path | None, typer.Option(help="The file from the coordinator. It is needed once.")]
+Text = Annotated[str | None, typer.Option(help="As in the clinical table.")]
+Image = Annotated[Path | None, typer.Option(help="An image file or a DICOM folder.", metavar="PATH")]
+
+
+class Organ(StrEnum):
+    PROSTATE = "prostate"
+    SEMINAL_VESICLE = "seminal_vesicle"
 
 
 @app.callback()
@@ -101,6 +109,21 @@ def approve(
 
 
 @app.command()
+def review(
+    site: SiteOption,
+    accept: Annotated[list[str] | None, typer.Option(help="A patient whose masks are right.", metavar="ID")] = None,
+    reject: Annotated[list[str] | None, typer.Option(help="A patient whose masks are wrong.", metavar="ID")] = None,
+    accept_rest: Annotated[bool, typer.Option("--accept-rest", help="Accept all that are still unreviewed.")] = False,
+    organ: Annotated[Organ | None, typer.Option(help="Only this organ's masks.")] = None,
+) -> None:
+    """Accept or reject the masks that a model made for this site."""
+    config = _config(site)
+    from client.review import review
+
+    review(config, accept or (), reject or (), accept_rest, organ)
+
+
+@app.command()
 def audit(
     site: SiteOption,
     csv: Annotated[bool, typer.Option("--csv", help="Print every entry as CSV.")] = False,
@@ -120,6 +143,49 @@ def purge(site: SiteOption) -> None:
     from client.purge import purge
 
     purge(config)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Option(help="A run's folder, or one model's.", metavar="DIR")],
+    scan: Annotated[
+        Path | None, typer.Argument(help="One patient's DICOM folder or T2 file.", metavar="[SCAN]")
+    ] = None,
+    site: Annotated[str | None, typer.Option(help="Score this site's whole cohort instead.")] = None,
+    prostate_mask: Image = None,
+    seminal_vesicle_mask: Image = None,
+    lesion_mask: Image = None,
+    adc: Image = None,
+    age: Text = None,
+    psa: Text = None,
+    gleason: Text = None,
+    clinical_t: Text = None,
+    cores_positive: Text = None,
+    cores_total: Text = None,
+    value: Annotated[list[str] | None, typer.Option(help="Any other column.", metavar="NAME=CELL")] = None,
+    out: Annotated[Path, typer.Option(help="The folder for tables, pages, masks and heat maps.")] = Path("predictions"),
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Score one patient or a cohort with a trained model, offline."""
+    paths = {
+        "prostate_mask": prostate_mask,
+        "seminal_vesicle_mask": seminal_vesicle_mask,
+        "lesion_mask": lesion_mask,
+        "adc": adc,
+    }
+    cells = {"age": age, "psa": psa, "gleason": gleason, "clinical_t": clinical_t}
+    cells |= {"cores_positive": cores_positive, "cores_total": cores_total}
+    if any("=" not in pair for pair in value or ()):
+        raise UserError("--value takes NAME=CELL, such as pirads=4.")
+    clinical = {name: cell for name, cell in cells.items() if cell} | dict(pair.split("=", 1) for pair in value or ())
+    if (scan is None) == (site is None) or (site and (clinical or any(paths.values()))):
+        raise UserError("Give one SCAN, with any masks and clinical values, or else only --site.")
+    from client.predict import command
+
+    if scan:
+        command.predict_one(model, scan, paths, clinical, out, as_json)
+    else:
+        command.predict_site(model, str(site), out, as_json)
 
 
 def _config(site: str) -> "SiteConfig":

@@ -2,19 +2,20 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Generic, Protocol, TypeVar, get_args
 
-from client.cache import Cache, CachedScan, Job, Missing
+from client.cache import Cache, CachedScan, Job, Prepared
 from client.config import SiteConfig
 from client.locating import Located, locate
+from client.predicted_masks import PredictedMasks
 from common.clinical.eligibility import Rule
 from common.clinical.patient import Patient, Split, label_columns
 from common.clinical.table import Table
-from common.imaging.grid import Grid
-from common.imaging.sources import MaskSource
-from common.parallel import on_all_cores
-from common.protocol.questions import Needs
+from common.imaging.grid import OrganName
+from common.imaging.recipes import Recipe
+from common.imaging.sources import ImageKey, config_key
+from common.protocol.questions import MaskOrigin, Needs
 from common.protocol.study import Study
 
 SPLIT_ORDER = ("train", "validation", "test", "held_out")
@@ -42,34 +43,61 @@ class Cohort(Generic[S]):
     left_out: Mapping[str, str]  # the reason, by patient
     ineligible: Sequence[tuple[Patient, Rule]]  # They are among those left out.
     is_everyone: bool  # whether it needs no label and no scan
+    origins: Mapping[str, MaskOrigin] = field(default_factory=dict)  # by patient, where a model made the mask
 
 
 def image_keys(config: SiteConfig, needs: Iterable[Needs], study: Study | None) -> list[str]:
-    """The config's paths that these needs draw on."""
-    masks = sorted({f"{need.grid.organ}_mask" for need in needs if need.grid})
+    """The config's paths that these needs draw on. One that it lacks is among them only if the study must have it."""
+    supplied = get_args(OrganName) if study and any(task.supplies_masks for task in study.task) else ()
+    keys = set()
+    for need in needs:
+        images: list[ImageKey] = ["t2", *need.recipe.images, *need.recipe.optional_images] if need.recipe else []
+        for image in images:
+            spared = need.optional or image in supplied or (need.recipe and image in need.recipe.optional_images)
+            keys |= {config_key(image)} if getattr(config.data, config_key(image)) or not spared else set()
     dated = study and study.eligibility and study.eligibility.max_days_mri_to_treatment is not None
-    return ["t2", *masks] if masks or (dated and config.data.t2) else []
+    return sorted(keys | {"t2"} if dated and config.data.t2 else keys, key=lambda key: (key != "t2", key))
+
+
+def locate_for(config: SiteConfig, table: Table, needs: Iterable[Needs], study: Study | None) -> dict[str, Located]:
+    keys = image_keys(config, needs, study)
+    return locate(config, table, keys)[0] if "t2" in keys else {}
 
 
 def build_cohorts(
-    config: SiteConfig, table: Table, needs: Mapping[str, Needs], study: Study | None
+    config: SiteConfig,
+    table: Table,
+    located: Mapping[str, Located],
+    needs: Mapping[str, Needs],
+    study: Study | None,
+    predicted: PredictedMasks | None = None,
 ) -> dict[str, Cohort[CachedScan]]:
     """A cohort for each plug-in. This fills the cache, reading each scan once for all of them."""
-    keys = image_keys(config, needs.values(), study)
-    located = locate(config, table, keys)[0] if keys else {}
     patients = [located[patient.id].patient if located else patient for patient in table.patients]
-    wanted = {
-        patient.id: [n.grid for n in needs.values() if n.grid and (not n.label or _label(patient, n) is not None)]
-        for patient in patients
-        if located and not _failed_rule(patient, study)
+    eligible = {p.id: located[p.id] for p in patients if located and not failed_rule(p, study)}
+    # A model never learns from its own outlines, nor is it judged by them.
+    filled = {key for key in needs if predicted and study and study.awaits_masks(key)}
+    with_masks = {name: predicted.fill_in(one) for name, one in eligible.items()} if predicted and filled else {}
+    scans = {
+        fill: _prepare(
+            config, with_masks if fill else eligible, [n for key, n in needs.items() if (key in filled) == fill]
+        )
+        for fill in (False, True)
     }
-    scans = _prepare(config, located, wanted)
 
     @functools.cache
-    def cohort(need: Needs) -> Cohort[CachedScan]:
-        return cohort_of(config, table, patients, need, study, lambda i, grid: scans[i][grid])
+    def cohort(need: Needs, fill: bool) -> Cohort[CachedScan]:
+        def scan_of(patient: str, recipe: Recipe) -> CachedScan | str:
+            return scans[fill][patient][recipe] if located else "the site has no scans"
 
-    return {key: cohort(need.model_copy(update={"variables": ()})) for key, need in needs.items()}
+        found = cohort_of(config, table, patients, need, study, scan_of)
+        if not (fill and need.recipe):
+            return found
+        images = need.recipe.images
+        origins = {name: o for name, one in with_masks.items() for key, o in one.origins.items() if key in images}
+        return replace(found, origins=origins)
+
+    return {key: cohort(replace(need, variables=()), key in filled) for key, need in needs.items()}
 
 
 def cohort_of(
@@ -78,9 +106,9 @@ def cohort_of(
     patients: Sequence[Patient],
     needs: Needs,
     study: Study | None,
-    scan_of: Callable[[str, Grid], S | str],
+    scan_of: Callable[[str, Recipe], S | str],
 ) -> Cohort[S]:
-    """`scan_of` gives a patient's organ, or the reason that there is none."""
+    """`scan_of` gives what a recipe makes of a patient, or the reason that there is none."""
     held_out = study is not None and config.name in study.held_out_sites
     splits: dict[str, Split] = {p.id: "held_out" if held_out else p.split_at(config.name) for p in patients}
     members, left_out, ineligible = [], dict(table.left_out), []
@@ -88,48 +116,39 @@ def cohort_of(
     # Of two patients with one scan, the one nearer to training stays: test patients must not move a model.
     for patient in sorted(patients, key=lambda p: SPLIT_ORDER.index(splits[p.id])):
         label = _label(patient, needs)
-        if failed := _failed_rule(patient, study):
+        if failed := failed_rule(patient, study):
             ineligible.append((patient, failed[0]))
             left_out[patient.id] = f"it is not eligible, since {failed[1]}"
         elif needs.label and label is None:
             columns = label_columns(needs.label, needs.label_source)
             own = [column for column in columns if column in table.columns]
             left_out[patient.id] = f"the table has no {' or '.join(own or columns)} for it; fill that in"
-        elif isinstance(scan := scan_of(patient.id, needs.grid) if needs.grid else None, str):
+        elif isinstance(scan := scan_of(patient.id, needs.recipe) if needs.recipe else None, str):
             left_out[patient.id] = scan
         elif scan and owners.setdefault(scan.scan_digest, patient.id) != patient.id:
             left_out[patient.id] = f"its scan is the same as that of {owners[scan.scan_digest]}; check both IDs"
         else:
             members.append(Member(patient, splits[patient.id], label, scan))
-    return Cohort(members, left_out, ineligible, not (needs.label or needs.grid))
+    return Cohort(members, left_out, ineligible, not (needs.label or needs.recipe))
 
 
 def _label(patient: Patient, needs: Needs) -> bool | None:
     return patient.label(needs.label, needs.label_source) if needs.label else None
 
 
-def _failed_rule(patient: Patient, study: Study | None) -> tuple[Rule, str] | None:
+def failed_rule(patient: Patient, study: Study | None) -> tuple[Rule, str] | None:
     return study.eligibility.first_failed(patient, study.recurrence) if study and study.eligibility else None
 
 
-def _prepare(
-    config: SiteConfig, located: Mapping[str, Located], wanted: Mapping[str, Sequence[Grid]]
-) -> dict[str, dict[Grid, CachedScan | str]]:
-    folder = config.state / "cache"
-    scans: dict[str, dict[Grid, CachedScan | str]] = {}
+def _prepare(config: SiteConfig, located: Mapping[str, Located], needs: Sequence[Needs]) -> dict[str, Prepared]:
+    unusable: dict[str, Prepared] = {}
     jobs = {}
-    for patient, grids in wanted.items():
-        t2, masks = located[patient].t2, {grid: located[patient].masks[grid.organ] for grid in grids}
-        if isinstance(t2, str):
-            scans[patient] = dict.fromkeys(grids, f"T2: {t2}")
-            continue
-        scans[patient] = {grid: f"{grid.organ_name} mask: {why}" for grid, why in masks.items() if isinstance(why, str)}
-        job = Job(t2, {grid: mask for grid, mask in masks.items() if isinstance(mask, MaskSource)})
-        try:
-            scans[patient] |= Cache(folder, read_only=True).organs(job)
-        except Missing:
-            jobs[patient] = job
-    done = on_all_cores(Cache(folder).organs, list(jobs.values()), f"{config.name}: preprocessing")
-    for patient, organs in zip(jobs, done, strict=True):
-        scans[patient] |= organs
-    return scans
+    for patient, one in located.items():
+        wanted = (n.recipe for n in needs if n.recipe and (not n.label or _label(one.patient, n) is not None))
+        recipes = list(dict.fromkeys(wanted))
+        if isinstance(one.t2, str):
+            unusable[patient] = dict.fromkeys(recipes, f"T2: {one.t2}")
+        elif recipes:
+            sources = {key: one.source(key) for recipe in recipes for key in (*recipe.images, *recipe.optional_images)}
+            jobs[patient] = Job(one.t2, sources, recipes)
+    return unusable | Cache(config.state / "cache").prepare_all(jobs, f"{config.name}: preprocessing")

@@ -8,7 +8,7 @@ import numpy as np
 
 from common.clinical.patient import Patient, unpadded
 from common.clinical.recurrence import Outcome, outcome_of
-from common.clinical.variables import FOLDS, model_of, roots, variable
+from common.clinical.variables import FOLDS, model_of, roots, values_of
 from common.imaging.separable import Floats
 from common.protocol.messages import Refused
 from common.protocol.rows import Rows
@@ -55,17 +55,10 @@ class Columns:
         return self._computed[name]
 
     def _compute(self, name: str) -> Floats:
-        about, patients = variable(name), self._patients
         if self._study.owner_of(name):
             return self._kept(name)
-        if patients and name in patients[0].covariates:
-            return np.array([patient.covariates[name] for patient in patients], float)
-        if about.derive:
-            return np.asarray(about.derive(*map(self._column, about.sources)), float)
-        if about.read:
-            codes = {level: code for code, level in enumerate(about.levels)}
-            return np.array([codes.get(value, value) for value in map(about.read, patients)], float)
-        return np.array(self._of_the_run(name), float)
+        found = values_of(name, self._patients, self._column)
+        return np.array(self._of_the_run(name), float) if found is None else found
 
     def _of_the_run(self, name: str) -> Sequence[object]:
         site, patients = self._site, self._patients

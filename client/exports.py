@@ -10,7 +10,7 @@ from client.index import Batch, Index
 from client.sources import find_files, is_shared, shared_files
 from common.clinical.patient import unpadded
 from common.clinical.table import matcher
-from common.errors import ImageError, UserError
+from common.errors import Absent, ImageError, UserError
 from common.imaging.dicom.series import Part
 from common.imaging.sources import is_image_file
 
@@ -45,18 +45,18 @@ class OwnFolders(Export):
 
     def __init__(self, pattern: str, patients: Sequence[str], everyone: Collection[str], index: Index) -> None:
         self._index = index
-        self._found: dict[str, tuple[list[str], list[Batch]] | str] = {}
+        self._found: dict[str, tuple[list[str], list[Batch]] | ImageError] = {}
         for patient in patients:
             try:
                 files = find_files(pattern, patient, everyone)
                 others = [file for file in files if not is_image_file(file)]
                 self._found[patient] = list(filter(is_image_file, files)), index.add(others)
             except ImageError as error:
-                self._found[patient] = str(error)
+                self._found[patient] = error.with_traceback(None)
 
     def of(self, patient: str) -> Holdings:
-        if isinstance(found := self._found[patient], str):
-            raise ImageError(found)
+        if isinstance(found := self._found[patient], ImageError):
+            raise type(found)(found)
         parts = list(self._index.parts(found[1]))
         # One other PatientID is a pseudonym. Several are a mix-up, unless the patient's own is among them.
         if len(named := {series.patient for series, _ in parts if series.kind == "mr"}) > 1:
@@ -87,7 +87,7 @@ class SharedExport(Export):
     def of(self, patient: str) -> Holdings:
         self._read()
         if patient not in self._holdings:
-            raise ImageError(f"no file in {self._pattern} has this PatientID or name; export it, or correct the ID")
+            raise Absent(f"no file in {self._pattern} has this PatientID or name; export it, or correct the ID")
         return self._holdings[patient]
 
     def remarks(self) -> list[str]:

@@ -8,21 +8,32 @@ from client.cohort import Cohort
 from client.config import SiteConfig
 from common.console import say
 from common.errors import UserError
+from common.protocol.study import Study
 from common.storage import write_text
 
 MAX_PRINTED = 10
 ANALYSES = "analyses"
 
 
-def list_cohorts(config: SiteConfig, cohorts: Mapping[str, Cohort[CachedScan]], required: Collection[str]) -> None:
-    """Print the counts and the problems. It is an error if a required cohort is empty, or if all are."""
+def required_of(study: Study, deferred: bool) -> list[str]:
+    """The tasks that a site must have patients for. With `deferred`, those that wait for predicted masks too."""
+    return [t.key for t in study.task if not t.needs().optional and (deferred or not study.awaits_masks(t.key))]
+
+
+def list_cohorts(
+    config: SiteConfig, cohorts: Mapping[str, Cohort[CachedScan]], required: Collection[str] | None
+) -> None:
+    """Print the counts and the problems. No required cohort may be empty; with no study, not all may be."""
+    tolerant, required = required is not None, required or ()
     # All analyses have the same patients.
     cohorts = {
         ANALYSES if cohort.is_everyone and key not in required else key: cohort for key, cohort in cohorts.items()
     }
     tasks_by_problem = defaultdict(list)
     for key, cohort in cohorts.items():
-        for patient, reason in cohort.left_out.items():
+        # A task that a site need have no patients for, and has none for, is no problem of each patient's.
+        idle = tolerant and not cohort.members and key not in required and key != ANALYSES
+        for patient, reason in () if idle else cohort.left_out.items():
             tasks_by_problem[patient, "left out of", reason].append(key)
         for member in cohort.members:
             if member.scan and member.scan.oversized:
@@ -36,7 +47,7 @@ def list_cohorts(config: SiteConfig, cohorts: Mapping[str, Cohort[CachedScan]], 
         lines[MAX_PRINTED:] = [f"and {len(lines) - MAX_PRINTED} more, listed in {listing}"]
 
     empty = [key for key, cohort in cohorts.items() if not cohort.members]
-    if set(empty) & set(required) or (len(empty) == len(cohorts) and empty != [ANALYSES]):
+    if set(empty) & set(required) or (len(empty) == len(cohorts) and not tolerant):
         heading = f"{config.name} has no usable patient for {' or '.join(empty)}."
         raise UserError("\n  ".join([heading, *(lines or [f"{config.data.table} has no rows"])]))
     for key, cohort in cohorts.items():

@@ -7,18 +7,23 @@ from pathlib import Path
 from typing import TypeVar, get_args
 
 from client.config import Data, SiteConfig
-from client.exports import Export, Holdings, open_export
+from client.exports import Export, Holdings, OwnFolders, open_export
 from client.index import Index
 from common.clinical.cells import vendor
 from common.clinical.patient import Patient, unpadded
 from common.clinical.table import Table
-from common.errors import ImageError, UserError
+from common.errors import Absent, ImageError, UserError
 from common.imaging.dicom.choice import Choice, choose_adc, choose_t2
 from common.imaging.dicom.series import Stack, stacks_in
-from common.imaging.sources import MaskKind, MaskSource, ScanSource, nnunet_labels
+from common.imaging.sources import ImageKey, MaskKind, MaskSource, ScanSource, config_key, nnunet_labels
+from common.protocol.questions import MaskOrigin
 
 MASK_KINDS: tuple[MaskKind, ...] = get_args(MaskKind)
 T = TypeVar("T")
+
+
+class Absence(str):
+    """The reason for an image of which there is no trace."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +35,20 @@ class Located:
     adc: ScanSource | str | None = None
     masks: Mapping[MaskKind, MaskSource | str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    origins: Mapping[MaskKind, MaskOrigin] = field(default_factory=dict)  # of the masks that a model made
+
+    def source(self, image: ImageKey) -> ScanSource | MaskSource | str:
+        found = self.t2 if image == "t2" else self.adc if image == "adc" else self.masks.get(image)
+        return found or Absence(f"the site has none; set {config_key(image)} in [data]")
 
 
-def locate(config: SiteConfig, table: Table, keys: Collection[str]) -> tuple[dict[str, Located], list[str]]:
-    """`keys` are those of the config's paths to look at, beside t2. Also returns remarks on whole folders."""
+def locate(
+    config: SiteConfig, table: Table, keys: Collection[str], own_folders: bool = False
+) -> tuple[dict[str, Located], list[str]]:
+    """`keys` are those of the config's paths to look at, beside t2. Also returns remarks on whole folders.
+
+    With `own_folders`, each path holds one patient's files, though it does not name the patient.
+    """
     data, index = config.data, Index(config.state / "cache")
     patterns = {key: getattr(data, key) for key in ("t2", *keys)}
     if missing := [key for key, pattern in patterns.items() if pattern is None]:
@@ -42,7 +57,8 @@ def locate(config: SiteConfig, table: Table, keys: Collection[str]) -> tuple[dic
         )
     patients = [patient.id for patient in table.patients]
     everyone = {*patients, *table.left_out}
-    exports = {pattern: open_export(pattern, patients, everyone, index) for pattern in dict.fromkeys(patterns.values())}
+    opener = OwnFolders if own_folders else open_export
+    exports = {pattern: opener(pattern, patients, everyone, index) for pattern in dict.fromkeys(patterns.values())}
     index.fill(config.name)
     locator = _Locator(data, {key: exports[pattern] for key, pattern in patterns.items()})
     located = {patient.id: locator.locate(patient) for patient in table.patients}
@@ -103,7 +119,7 @@ class _Locator:
             )
         if not (files := holdings.files("seg", "rtstruct")):
             _require_undamaged(holdings.files("damaged"))
-            raise ImageError("there is no NIfTI, MHA, NRRD, SEG or RTSTRUCT file; export it, or correct the path")
+            raise Absent("there is no NIfTI, MHA, NRRD, SEG or RTSTRUCT file; export it, or correct the path")
         return MaskSource(kind, tuple(files), selection)
 
 
@@ -144,4 +160,4 @@ def _or_reason(find: Callable[[], T]) -> T | str:
     try:
         return find()
     except ImageError as error:
-        return str(error)
+        return Absence(error) if isinstance(error, Absent) else str(error)

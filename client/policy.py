@@ -20,7 +20,7 @@ def private_plan(
     study: Study, cases: Mapping[str, Sequence[Case]], policy: Policy
 ) -> tuple[dict[str, Steps], list[Steps]]:
     """Under `[privacy]`: the steps of a round by plug-in, and those of the whole study. The site sets its own noise."""
-    learners = [task.key for task in study.task if study.privacy and task.learns]
+    learners = [task.key for task in study.task if study.privacy and task.learns and task.key in cases]
     patients = {key: sum(case.split == "train" for case in cases[key]) for key in learners}
     training = {key: count for key, count in patients.items() if count >= policy.min_patients}
     if study.privacy is None or not training:

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from client.cohort import build_cohorts
+from client.cohort import build_cohorts, locate_for
 from client.config import SiteConfig
-from client.listing import list_cohorts
+from client.listing import list_cohorts, required_of
 from client.patients import read_patients
 from common.errors import UserError
+from common.imaging.sources import config_key
 from common.locks import holding
 from common.protocol.registry import default_needs
 from common.protocol.study import Study
@@ -19,13 +20,17 @@ def prepare(config: SiteConfig, study_file: Path | None) -> None:
     if study:
         needs = {key: plugin.needs() for key, plugin in study.plugins.items()}
     else:
-        needs = {k: n for k, n in default_needs().items() if n.grid and getattr(config.data, f"{n.grid.organ}_mask")}
+        needs = {
+            k: n
+            for k, n in default_needs().items()
+            if n.recipe and getattr(config.data, config_key(n.recipe.images[0]))
+        }
         if not needs:
             raise UserError(f"{config.name} has nothing to prepare; set t2 and a mask in the config's [data].")
     table = read_patients(config)
     with holding(config.state, private=True):
         list_cohorts(
             config,
-            build_cohorts(config, table, needs, study),
-            required=[task.key for task in study.task] if study else (),
+            build_cohorts(config, table, locate_for(config, table, needs.values(), study), needs, study),
+            required=required_of(study, deferred=False) if study else None,
         )

@@ -12,6 +12,9 @@ from common.locks import holding
 DERIVED = (
     *(f"cache/{part}" for part in ("files", "headers", "checks", "bias", "organs")),
     "runs/" + "[0-9a-f]" * 32,
+    "studies/*-" + "[0-9a-f]" * 8,
+    "masks/" + "[0-9a-f]" * 16,
+    "masks/latest.json",
     "problems.txt",
     "check.html",
 )
@@ -23,6 +26,6 @@ def purge(config: SiteConfig) -> None:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         AuditLog(config.state).append("purged", {"by": getpass.getuser()})
     say(
-        f"Deleted {config.name}'s preprocessed scans, index, run files and checks. Its keys, approvals, audit log "
-        "and privacy ledger stay. A run that was unfinished cannot be resumed."
+        f"Deleted {config.name}'s preprocessed scans, index, run files, models, predicted masks and pages. Its keys, "
+        "approvals, audit log and privacy ledger stay. A run that was unfinished cannot be resumed."
     )

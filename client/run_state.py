@@ -14,29 +14,26 @@ from client.cache import Cache, CachedScan
 from client.cohort import Cohort
 from client.columns import Columns
 from common.clinical.variables import roots
-from common.imaging.box import Box
-from common.imaging.separable import Floats
 from common.protocol.encoding import Summand
 from common.protocol.messages import Refused
 from common.protocol.questions import Case, Question, RowQuestion
 from common.protocol.rows import Rows
 from common.protocol.study import Study
-from common.storage import digest, read_arrays, read_json, write_arrays, write_json
+from common.storage import Arrays, digest, read_arrays, read_json, write_arrays, write_json
 
 
 @dataclass(frozen=True)
 class _RunScan:
-    """Inputs depend on the run's landmarks, so they are cached with the run and deleted with it."""
+    """What is derived depends on the run's settings, so it is cached with the run and deleted with it."""
 
     scan: CachedScan
     cache: Cache
 
-    @property
-    def landmarks(self) -> Floats:
-        return self.scan.landmarks
+    def arrays(self, *names: str) -> Arrays:
+        return read_arrays(self.scan.entry, *names)[0]
 
-    def network_input(self, standard: Floats) -> tuple[Floats, Box]:
-        return self.cache.network_input(self.scan, standard)
+    def derived(self, compute: Callable[[Arrays], Arrays], *settings: object) -> Arrays:
+        return self.cache.derived(self.scan, compute, *settings)
 
 
 class RunState:
@@ -52,7 +49,14 @@ class RunState:
         self.columns = Columns(site, study, list(patients.values()), folder / "outputs")
         cases = {
             key: [
-                Case(m.patient, m.split, m.label, _RunScan(m.scan, cache) if m.scan else None) for m in cohort.members
+                Case(
+                    m.patient,
+                    m.split,
+                    m.label,
+                    _RunScan(m.scan, cache) if m.scan else None,
+                    mask_origin=cohort.origins.get(m.patient.id, "supplied"),
+                )
+                for m in cohort.members
             ]
             for key, cohort in distinct.items()
         }

@@ -3,37 +3,42 @@
 import errno
 import functools
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import ValidationError
 
-from client.cohort import build_cohorts, image_keys
+from client.cohort import build_cohorts, failed_rule, image_keys, locate_for
 from client.config import SiteConfig
 from client.gate import Gate, Handover
 from client.ledger import Ledger
-from client.listing import list_cohorts
+from client.listing import list_cohorts, required_of
+from client.locating import Located
 from client.masker import Masker
 from client.patients import read_patients
 from client.policy import private_plan, require_allowed
+from client.predicted_masks import PredictedMasks
 from client.run_state import RunState
 from client.watch import Watch
 from common.clinical.table import Table
 from common.console import say
 from common.errors import UserError
+from common.imaging.grid import OrganName
 from common.imaging.separable import Floats
 from common.keys import SiteKeys
 from common.protocol.encoding import OutOfRange
 from common.protocol.link import PROTOCOL_VERSION
 from common.protocol.messages import Failure, Item, Packet, Refused, Request
 from common.protocol.privacy import Steps
-from common.protocol.questions import TrainQuestion, Visit, Withdrawn
-from common.storage import Arrays, digest
+from common.protocol.questions import Outliner, TrainQuestion, Visit, Withdrawn
+from common.storage import Arrays, digest, write_json
 
 if TYPE_CHECKING:
     from common.models.hardware import Hardware
+
+MASKS = "masks.json"  # in a run's folder: which model's predicted masks it uses
 
 
 class NotYet(Exception):
@@ -49,6 +54,7 @@ class _Open:
     watch: Watch
     masker: Masker
     private_steps: dict[str, Steps]  # of a round, by plug-in
+    located: Sequence[Located]  # the eligible patients
 
 
 class Site:
@@ -118,23 +124,37 @@ class Site:
         return request
 
     def _open(self, request: Request) -> _Open:
-        """The table is read again when a run is opened, and when a file has been touched since."""
+        """The table is read again when a run is opened, and when a file has been touched since.
+
+        Plug-ins that wait for predicted masks get their patients when the first of them is asked a question.
+        """
         config, study, run = self._config, request.study, self._current
-        key = digest(request.run, study.fingerprint)
-        if run and run.key == key and request.action != "open" and not run.watch.sees_change(request.action == "close"):
+        key, asked = (
+            digest(request.run, study.fingerprint),
+            {item.plugin for item in request.items} & study.plugins.keys(),
+        )
+        warm = run and run.key == key and request.action != "open" and asked <= run.state.cases.keys()
+        if run and warm and not run.watch.sees_change(request.action == "close"):
             return run
         self._current = None
+        folder = config.state / "runs" / request.run
+        late = any(map(study.awaits_masks, asked))
+        predicted = PredictedMasks.named_in(config.state, folder / MASKS) if late else None
         table, self._table = self._table or read_patients(config), None
         needs = {name: plugin.needs() for name, plugin in study.plugins.items()}
-        watch = Watch(config, table, image_keys(config, needs.values(), study))
-        cohorts = build_cohorts(config, table, needs, study)
-        list_cohorts(config, cohorts, required=[task.key for task in study.task])
-        state = RunState(
-            config.state / "runs" / request.run, config.name, study, cohorts, config.name in request.joined
-        )
+        watch = Watch(config, table, image_keys(config, needs.values(), study), predicted.folder if predicted else None)
+        located = locate_for(config, table, needs.values(), study)
+        needs = {name: need for name, need in needs.items() if late or not study.awaits_masks(name)}
+        cohorts = build_cohorts(config, table, located, needs, study, predicted)
+        unreviewed = any("unreviewed" in cohort.origins.values() for cohort in cohorts.values())
+        if unreviewed and any(getattr(task, "review", False) for task in study.task):
+            raise Refused("unreviewed")
+        list_cohorts(config, cohorts, required_of(study, late))
+        state = RunState(folder, config.name, study, cohorts, config.name in request.joined)
         a_round, whole = private_plan(study, state.cases, config.policy)
         Ledger(config.state, config.policy).require_room(request.run, whole)
-        self._current = _Open(key, state, watch, Masker(config.name, self._keys, state.folder), a_round)
+        eligible = [one for one in located.values() if not failed_rule(one.patient, study)]
+        self._current = _Open(key, state, watch, Masker(config.name, self._keys, state.folder), a_round, eligible)
         return self._current
 
     def _handover(self, request: Request, item: Item, arrays: Arrays, run: _Open) -> Handover:
@@ -155,6 +175,13 @@ class Site:
             run.state.columns.keep(model, rows, outputs)
 
         def answer(memory: dict[str, Any]) -> Any:
+            def supply_masks(model: str, organs: Sequence[OrganName], outliner: Outliner) -> None:
+                masks = PredictedMasks(self._config.state, model)
+                masks.predict(run.located, organs, outliner, visit.each)
+                write_json(run.state.folder / MASKS, {"model": model})
+                if made := masks.listed():
+                    say(f"{self._config.name}: {len(made)} predicted masks. See client check, and then client review.")
+
             visit = Visit(
                 site=self._config.name,
                 seed=request.study.seed,
@@ -162,6 +189,8 @@ class Site:
                 cases=cases,
                 rows=rows,
                 keep=keep,
+                supply_masks=supply_masks,
+                folder=self._config.state / "studies" / f"{request.study.name}-{request.run[:8]}",
                 min_patients=self._config.policy.min_patients,
                 attachment=attachment,
                 hardware=lambda: self.hardware,

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from common.clinical.patient import unpadded
-from common.errors import ImageError, UserError
+from common.errors import Absent, ImageError, UserError
 
 MAX_FILES = 50_000  # of one patient
 MAX_SHARED_FILES = 1_000_000  # of a folder for all patients
@@ -37,7 +37,7 @@ def find_files(pattern: str, patient: str, everyone: Collection[str] = ()) -> li
     if len(files) > MAX_FILES:
         raise ImageError(f"more than {MAX_FILES:,} files match {matches[0]}; narrow the path")
     if not files:
-        raise ImageError(f"no file at {pattern.replace('{patient}', patient)}; export it, or correct the path")
+        raise Absent(f"no file at {pattern.replace('{patient}', patient)}; export it, or correct the path")
     return sorted(files)
 
 

@@ -8,6 +8,7 @@ from client.config import SiteConfig
 from client.consent import Proposal
 from client.ledger import Ledger
 from common.clinical.patient import label_columns
+from common.imaging.sources import IMAGE_NAMES
 from common.keys import PublicKeys
 from common.protocol.plugin import Plugin
 from common.protocol.questions import Keep, PooledQuestion, Question, SumQuestion
@@ -72,8 +73,11 @@ def _task(study: Study, site: str, plugin: Plugin) -> Iterator[str]:
     used = ["the patient ID, to find files and to split patients"]
     if needs.label:
         used.append(f"the column {' or '.join(label_columns(needs.label, needs.label_source))}")
-    if needs.grid:
-        used.append(f"the T2 scan and the {needs.grid.organ_name} mask")
+    if needs.recipe:
+        images = (IMAGE_NAMES[key] for key in (*needs.recipe.images, *needs.recipe.optional_images))
+        used.append(" and the ".join(["the T2 scan", *images]))
+    if others := [name for name in needs.variables if not (needs.label and name == needs.label_variable)]:
+        used.append(", ".join(others))
     yield plugin.purpose
     yield f"It uses {'; '.join(used)}."
     yield from _what_leaves(study, site, plugin.questions())

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
 
 from client.config import SiteConfig
 from client.sources import find_files, is_shared, shared_files, stamps
@@ -15,11 +16,12 @@ MAX_TIME_SHARE = 0.05
 
 
 class Watch:
-    """Make it before the images are read, so that a change in between is seen too."""
+    """Make it before the images are read, so that a change in between is seen too. `folder` holds predicted masks."""
 
-    def __init__(self, config: SiteConfig, table: Table, keys: Iterable[str]) -> None:
+    def __init__(self, config: SiteConfig, table: Table, keys: Iterable[str], folder: Path | None = None) -> None:
         self._patterns = sorted({pattern for key in keys if (pattern := getattr(config.data, key))})
         self._tables = [str(path) for path in (config.data.table, config.data.psa_history) if path]
+        self._folder = folder
         self._patients = [patient.id for patient in table.patients]
         self._seen = self._look()
 
@@ -29,6 +31,7 @@ class Watch:
     def _look(self) -> str:
         began = time.monotonic()
         finders: list[Callable[[], list[str]]] = [lambda: self._tables]
+        finders.append(lambda: sorted(map(str, self._folder.glob("*"))) if self._folder else [])
         for pattern in self._patterns:
             each = (partial(find_files, pattern, patient) for patient in self._patients)
             finders += [partial(shared_files, pattern)] if is_shared(pattern) else each

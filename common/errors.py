@@ -7,3 +7,7 @@ class UserError(Exception):
 
 class ImageError(UserError):
     """One patient's scan or mask cannot be used. The other patients go on."""
+
+
+class Absent(ImageError):
+    """There is no such image at all, so a model may make one."""

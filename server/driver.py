@@ -40,13 +40,16 @@ class Driver:
 
     def _resume(self) -> None:
         study, store = self._study, self._store
-        self._check_readiness()
+        missing = self._messenger.tell("open", study.sites)
+        self._check_readiness([key for key in study.plugins if not study.awaits_masks(key)], missing)
         if self._messenger.dry_run:
             self._messenger.tell("close", list(store.sites))
             return
         results: dict[str, Any] = {}
         tasks = [task.key for task in study.task]
         for stage in study.stages():
+            if late := list(filter(study.awaits_masks, stage)):
+                self._check_readiness(late, {})
             sites = study.sites if set(stage) <= set(tasks) else self._roll_call()
             conversations = (study.plugins[key].run(self._run(key, sites)) for key in stage)
             done = self._converse(conversations, store.journal)
@@ -82,14 +85,13 @@ class Driver:
             journal.record("roll call", saved := {"sites": [site for site in study.sites if site not in missing]})
         return list(saved["sites"])
 
-    def _check_readiness(self) -> None:
+    def _check_readiness(self, keys: Sequence[str], missing: dict[str, Trouble]) -> None:
         """Raises with every problem at once."""
         study = self._study
-        missing = self._messenger.tell("open", study.sites)
         found: dict[str, Readiness] = {}
         if not (self._store.folder / "results.json").exists():
-            conversations = (plugin.readiness(self._run(key, study.sites)) for key, plugin in study.plugins.items())
-            found = dict(zip(study.plugins, self._converse(conversations, Journal(None), missing), strict=True))
+            conversations = (study.plugins[key].readiness(self._run(key, study.sites)) for key in keys)
+            found = dict(zip(keys, self._converse(conversations, Journal(None), missing), strict=True))
         problems = [problem for readiness in found.values() for problem in readiness.problems]
         absences = [in_words(site, missing[site]) for site in study.sites if site in missing]
         if not quorum_rule(study, study.sites)(missing) or any(trouble in FATAL for trouble in missing.values()):
@@ -98,7 +100,7 @@ class Driver:
         announce(study, found, absences, self._progress.seconds_left())
         if problems:
             raise UserError("\n  ".join(["The study is not ready:", *problems]))
-        self._messenger.round_seconds = {key: readiness.round_seconds for key, readiness in found.items()}
+        self._messenger.round_seconds |= {key: readiness.round_seconds for key, readiness in found.items()}
 
     def _run(self, key: str, sites: Sequence[str]) -> Run:
         return Run(

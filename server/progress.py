@@ -17,8 +17,10 @@ class Progress:
         self._began = self._advanced = time.monotonic()
 
     def plan(self, found: Mapping[str, Readiness]) -> None:
-        self._round_seconds = {key: self._combine([0.0, *r.round_seconds.values()]) for key, r in found.items()}
-        self.tasks = {key: {"done": 0, "rounds": r.rounds, "curves": {}} for key, r in found.items() if r.rounds}
+        self._round_seconds |= {key: self._combine([0.0, *r.round_seconds.values()]) for key, r in found.items()}
+        self.tasks = self.tasks | {
+            key: {"done": 0, "rounds": r.rounds, "curves": {}} for key, r in found.items() if r.rounds
+        }
 
     def advance(self, key: str, done: int, curves: Curves) -> None:
         if key in self.tasks:

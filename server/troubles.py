@@ -34,6 +34,7 @@ TROUBLES: dict[Trouble, tuple[str, str]] = {
         "Put them back to resume it, or choose another --out for a new run.",
     ),
     "state_lost": ("has lost or purged its record of this run", "Choose another --out for a new run."),
+    "unreviewed": ("has predicted masks to review", "Its admin must run client review."),
     "out_of_range": (
         "got values that are not finite or far too large",
         "If training diverged, lower learning_rate and choose another --out.",
@@ -51,7 +52,7 @@ TROUBLES: dict[Trouble, tuple[str, str]] = {
 # No run can go on after these, whatever its quorum.
 FATAL: tuple[Trouble, ...] = ("data_changed", "state_lost")
 # These end when someone at the site gets round to it, so even a run's first request waits for them.
-AWAITED: tuple[Trouble, ...] = ("offline", "late", "not_joined", "not_approved", "peer_key_changed")
+AWAITED: tuple[Trouble, ...] = ("offline", "late", "not_joined", "not_approved", "peer_key_changed", "unreviewed")
 
 
 class Rejected(Exception):

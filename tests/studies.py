@@ -28,7 +28,7 @@ def write_study(
     analyses=False,
     **settings,
 ):
-    settings = {"rounds": 3, "spacing_mm_zyx": [5, 3, 3], **settings}
+    settings = {"rounds": 3, "spacing_mm_zyx": [5, 3, 3], "explain": False, **settings}
     lines = ['name = "small"', f"seed = {seed}", f"train_sites = {list(train)}", f"held_out_sites = {list(held_out)}"]
     lines += [f"default_analyses = {json.dumps(analyses)}", extra]
     for kind in kinds:

@@ -1,7 +1,6 @@
 """`kind = "cohort"`: who the patients are, by site and by a few variables, with tests and missing counts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,13 +10,14 @@ from common.clinical.variables import model_of, variable
 from common.protocol.masking import MIN_ROSTER
 from common.protocol.plugin import Conversation, Run, Undefined, together
 from common.protocol.questions import Answer, CollectQuestion, Question, RowQuestion, Visit
-from common.protocol.rows import EVERYONE, Factor
+from common.protocol.rows import EVERYONE, WHOLE, Factor
 from common.settings import Frozen
 from common.stats.census import ProposeMerges, Tally, census
 from common.stats.estimate import Test, Unavailable, attempt
 from common.stats.group_tests import independence, kruskal_wallis, welch
+from common.stats.means import moments_by_site
 from common.stats.moments import SumMoments, moments
-from common.stats.site_counts import CountLevels, collect_shielded, shielded
+from common.stats.site_counts import CountLevels, collect_shielded
 from common.stats.tables import CrossTable, cross_table
 from common.tasks.exclusions import CountExclusions, count_exclusions
 
@@ -27,7 +27,7 @@ VARIABLES = (
 )
 # Other analyses count these within splits, so exact counts by site would leave those of the rest as a difference.
 COUNTED_ELSEWHERE = ("epe", "svi", "epe_pathology", "svi_pathology", "epe_mri", "svi_mri", "cspca")
-SPLIT, WHOLE = Factor.of("split"), Factor(variable="split")
+SPLIT = Factor.of("split")
 
 
 class Source(Answer):
@@ -141,7 +141,7 @@ def _settle(run: Run, name: str) -> Conversation[tuple[Run, Factor]]:
         if proposed and proposed.factors[0].size > 1:
             factor = proposed.factors[0]
         else:
-            run = replace(run, sites=[other for other in run.sites if other != site])
+            run = run.at([other for other in run.sites if other != site])
             run.note(f"{variable(name).title} is given without {site}, where a level is too rare.")
     return run, (yield from census(run, who, [factor])).factors[0]
 
@@ -169,23 +169,20 @@ def _line(run: Run, factor: Factor, by: Factor) -> Conversation[Line]:
 def _line_by_site(run: Run, factor: Factor) -> Conversation[Line]:
     name, who = factor.variable, EVERYONE.knowing(factor.variable)
     cells: dict[str, Cell | Unavailable] = {}
-    if factor.has_levels:
-        question = CountLevels(who=who, factor=factor)
-        small = any(why.startswith("withheld") for why in (yield from run.probe(question)).withheld.values())
-        rounded = small or name in COUNTED_ELSEWHERE or model_of(name) is not None
-        answers = yield from run.collect(question.model_copy(update={"rounded": rounded}), run.sites)
-        withheld = answers.withheld
-        for site, found in answers.released.items():
-            inexact = rounded and run.min_patients(site) > 1
-            counts = dict(zip(factor.names, found.counts, strict=True))
-            cells[site] = Cell(known=None if inexact else sum(found.counts), counts=counts, rounded=inexact)
-    else:
-        sites, withheld = yield from shielded(run, CountLevels(who=who, factor=WHOLE), run.sites)
-        own = yield from together(*(attempt(moments(replace(run, sites=[site]), who, [name])) for site in sites))
-        for site, each in zip(sites, own, strict=True):
+    if not factor.has_levels:
+        for site, own in (yield from moments_by_site(run, who, name)).items():
             cells[site] = (
-                each
-                if isinstance(each, Unavailable)
-                else Cell(known=each.patients.item(), mean=each.mean.item(), sd=np.sqrt(each.variance.item()))
+                own
+                if isinstance(own, Unavailable)
+                else Cell(known=own.patients.item(), mean=own.mean.item(), sd=np.sqrt(own.variance.item()))
             )
-    return Line(cells={site: cells.get(site) or Unavailable(reason=withheld[site]) for site in run.sites})
+        return Line(cells=cells)
+    question = CountLevels(who=who, factor=factor)
+    small = any(why.startswith("withheld") for why in (yield from run.probe(question)).withheld.values())
+    rounded = small or name in COUNTED_ELSEWHERE or model_of(name) is not None
+    answers = yield from run.collect(question.model_copy(update={"rounded": rounded}), run.sites)
+    for site, found in answers.released.items():
+        inexact = rounded and run.min_patients(site) > 1
+        counts = dict(zip(factor.names, found.counts, strict=True))
+        cells[site] = Cell(known=None if inexact else sum(found.counts), counts=counts, rounded=inexact)
+    return Line(cells={site: cells.get(site) or Unavailable(reason=answers.withheld[site]) for site in run.sites})

@@ -10,7 +10,7 @@ from common.analyses.parts import PartedAnalysis
 from common.clinical.variables import OUTCOME, RISK_GROUPS, model_of
 from common.protocol.plugin import Conversation, Run, nothing, together
 from common.protocol.questions import Question
-from common.protocol.rows import Factor, Who
+from common.protocol.rows import WHOLE, Factor, Who
 from common.settings import Frozen
 from common.stats.census import census
 from common.stats.estimate import Test, Unavailable, attempt
@@ -60,7 +60,7 @@ class KaplanMeier(PartedAnalysis):
 
 
 def _compare(run: Run, who: Who, name: str) -> Conversation[Comparison]:
-    factor = Factor(variable="split") if name == ALL else Factor.of(name)
+    factor = WHOLE if name == ALL else Factor.of(name)
     found = yield from census(run, who, [factor], crossed_in_the_clear=[EVENT], spread=True)
     (factor,) = found.factors
     drawn, test = yield from together(

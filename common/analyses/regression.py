@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -18,8 +19,9 @@ from common.settings import Frozen
 from common.stats.design import Design, Linear, Plan, SumColumns, plan_design
 from common.stats.estimate import Estimate, Interval, Test, Unavailable, chi_square, normal, two_sided_p
 from common.stats.newton import Likelihood, Maximum, Problem, evaluate, maximise
-from common.stats.predictions import KeepPredictions, Predictor
-from common.storage import write_json
+from common.stats.predictions import FitInfo, KeepPredictions, Predictor
+from common.tasks.model_files import provenance, read_info
+from common.tasks.publishing import KeepModel, publish
 
 Penalty = Annotated[float, Field(ge=0, le=1e6)]
 MAX_TESTED = 20  # Past this many covariates, they get no likelihood-ratio tests of their own.
@@ -104,7 +106,7 @@ class Regression(PartedAnalysis):
         return (*self.adjust, *self.subgroups)
 
     def own_questions(self) -> Sequence[type[Question]]:
-        return [SumColumns, *([KeepPredictions] if self.predict else [])]
+        return [SumColumns, KeepPredictions, KeepModel] if self.predict else [SumColumns]
 
     def part(self, run: Run, who: Who) -> Conversation[Fit]:
         who, fit, full, base = yield from self._fit(run, who)
@@ -116,15 +118,13 @@ class Regression(PartedAnalysis):
         who, fit, full, base = yield from self._fit(run, TRAINING)
         fit, predictor = yield from together(self.appraise(run, who, fit, full, base), self.predictor(run, who, full))
         yield from run.collect(KeepPredictions(model=self.key, predictor=predictor), run.sites)
-        model = {"kind": self.kind, "training_sites": run.sites_for(who), "synthetic": run.is_synthetic()}
-        write_json(run.folder / "models" / self.key / "model.json", model | predictor.model_dump(mode="json"))
-        return {
-            "sample": "training",
-            "subgroup": None,
-            **dict(fit),
-            **dict((yield from self.evaluation(run))),
-            "parts": [],
-        }
+        result = {"sample": "training", "subgroup": None, **dict(fit), **dict((yield from self.evaluation(run)))}
+        yield from publish(run, FitInfo(**provenance(run, run.sites_for(who)), predictor=predictor), {}, result)
+        return {**result, "parts": []}
+
+    @classmethod
+    def scorer(cls, folder: Path) -> FitInfo:
+        return read_info(folder, FitInfo)
 
     def _fit(self, run: Run, who: Who) -> Conversation[tuple[Who, Fit, Linear, Linear | None]]:
         usable = who.knowing(*self.required)

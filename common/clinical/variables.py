@@ -178,6 +178,19 @@ def variable(name: str) -> Variable:
     return Variable(title, CALLS if model and output == "call" else ())
 
 
+def values_of(name: str, patients: Sequence[Patient], column: Callable[[str], Floats]) -> Floats | None:
+    """None for one that their records do not give. `column` gives the values of any other variable."""
+    about = variable(name)
+    if patients and name in patients[0].covariates:
+        return np.array([patient.covariates[name] for patient in patients], float)
+    if about.derive:
+        return np.asarray(about.derive(*map(column, about.sources)), float)
+    if about.read:
+        codes = {level: code for code, level in enumerate(about.levels)}
+        return np.array([codes.get(value, value) for value in map(about.read, patients)], float)
+    return None
+
+
 def roots(*names: str) -> list[str]:
     """The variables that these are computed from."""
     found = (root for name in names for root in (roots(*variable(name).sources) if variable(name).sources else [name]))

@@ -8,7 +8,7 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
-from common.errors import ImageError
+from common.errors import Absent, ImageError
 from common.imaging.reading import read_volume
 from common.imaging.separable import Floats
 from common.imaging.sources import MaskSource, ScanSource, named
@@ -37,7 +37,7 @@ def load_adc(source: ScanSource) -> sitk.Image:
         raise ImageError(
             f"its values (95% are under {top:.3g}) are not those of an ADC map in any unit; export the map"
         )
-    return _like(adc, values * np.float32(factor))
+    return like(adc, values * np.float32(factor))
 
 
 def load_organ(source: MaskSource, scan: sitk.Image | None, frame_of_reference: str | None) -> sitk.Image:
@@ -68,7 +68,7 @@ def load_lesions(source: MaskSource, scan: sitk.Image, frame_of_reference: str |
     kept = [voxels for voxels in lesions if len(voxels[0]) * np.prod(scan.GetSpacing()) >= MIN_LESION_MM3]
     for number, voxels in enumerate(sorted(kept, key=lambda voxels: -len(voxels[0])), 1):
         numbered[voxels] = number
-    return _like(scan, numbered)
+    return like(scan, numbered)
 
 
 def on_grid_of(scan: sitk.Image, mask: sitk.Image) -> Floats:
@@ -104,7 +104,7 @@ def _labelled(source: MaskSource, mask: sitk.Image) -> sitk.Image:
         if not wanted:
             raise _none_named(source, (name for _, name in names))
     values = sitk.GetArrayViewFromImage(mask)
-    return _like(mask, np.where(np.isin(np.rint(values), wanted), values, 0)) if wanted else mask
+    return like(mask, np.where(np.isin(np.rint(values), wanted), values, 0)) if wanted else mask
 
 
 def _slicer_labels(mask: sitk.Image) -> Iterator[tuple[int, str]]:
@@ -116,10 +116,11 @@ def _slicer_labels(mask: sitk.Image) -> Iterator[tuple[int, str]]:
 def _none_named(source: MaskSource, names: Iterable[str]) -> ImageError:
     wanted = " or ".join(map(repr, source.selection)) or f"the {source.kind.replace('_', ' ')}"
     listed = ", ".join(map(repr, dict.fromkeys(names))) or "which have no names"
-    return ImageError(f"none of its structures ({listed}) is {wanted}; set {source.kind} in [data.structures]")
+    return Absent(f"none of its structures ({listed}) is {wanted}; set {source.kind} in [data.structures]")
 
 
-def _like(image: sitk.Image, values: np.ndarray[tuple[int, ...], np.dtype[np.generic]]) -> sitk.Image:
+def like(image: sitk.Image, values: np.ndarray[tuple[int, ...], np.dtype[np.generic]]) -> sitk.Image:
+    """`values` on the grid of `image`."""
     made: sitk.Image = sitk.GetImageFromArray(values)
     made.CopyInformation(image)
     return made

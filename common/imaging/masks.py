@@ -11,6 +11,7 @@ from scipy import ndimage
 from common.errors import ImageError
 from common.imaging.box import Box
 from common.imaging.grid import Grid
+from common.imaging.loading import like
 
 SPECK_FRACTION = 0.02  # of the mask's volume
 # A segmentation has failed if it has more pieces than this, or if too little of it is in its main ones.
@@ -20,6 +21,8 @@ MIN_FRACTION_IN_SCAN = 0.5
 MIN_VOLUME_MM3 = 100
 MAX_EXTENT_MM = 300
 SMOOTHING_MM = 1.0
+# Many voxels fall exactly midway between two of the mask's. A header's rounding must not decide on which side.
+HALF = 0.5 - 1e-3
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,7 @@ def cleaned(mask: sitk.Image, organ: str) -> Cleaned:
     large = sizes >= SPECK_FRACTION * sizes.sum()
     kept = large[pieces]
     tight = Box.around(kept).grown(1) & Box.whole(kept.shape)
-    image: sitk.Image = sitk.GetImageFromArray(kept[tight.slices].astype(np.float32))
-    image.CopyInformation(mask[tight.moved(box.start).slices[::-1]])
+    image = like(mask[tight.moved(box.start).slices[::-1]], kept[tight.slices].astype(np.float32))
     mm3 = float(sizes[large].sum() * np.prod(mask.GetSpacing()))
     extent_mm = np.multiply(image.GetSize(), image.GetSpacing()).max()
     if mm3 < MIN_VOLUME_MM3 or extent_mm > MAX_EXTENT_MM:
@@ -79,7 +81,7 @@ def aligned(organ: Cleaned, scan: sitk.Image, grid: Grid) -> tuple[NDArray[np.bo
         origin = scan.GetOrigin() + axes @ (box.start * spacing)[::-1]
         geometry = (origin.tolist(), spacing[::-1].tolist(), scan.GetDirection())
         resampled = sitk.Resample(organ.image, box.shape[::-1], sitk.Transform(), sitk.sitkLinear, *geometry)
-        inside = sitk.GetArrayViewFromImage(resampled) >= 0.5
+        inside = sitk.GetArrayViewFromImage(resampled) >= HALF
     if (fraction := inside.sum() * spacing.prod() / organ.mm3) < MIN_FRACTION_IN_SCAN:
         raise ImageError(f"only {fraction:.0%} of the mask lies in the scan; check that it was drawn on this scan")
     return inside, box

@@ -14,6 +14,7 @@ from scipy import ndimage
 from common.imaging.bias_field import fit_log_bias, log_bias
 from common.imaging.box import Box
 from common.imaging.grid import Grid
+from common.imaging.loading import like
 from common.imaging.masks import organ_region
 from common.imaging.nyul import scan_landmarks, standardise
 from common.imaging.separable import Floats, along_axes, linear_basis
@@ -32,6 +33,7 @@ class Cutout:
     region: NDArray[np.bool_]  # the organ and its margin, at the grid's spacing
     first_zyx: Floats  # the position in `image` of the first voxel of `region`
     step_zyx: Floats  # the voxels of `image` in one voxel of `region`
+    start_zyx: Floats  # the position of `image` in the scan
     oversized: NDArray[np.bool_]  # for each axis, whether the region had to be cropped to fit the grid
 
 
@@ -40,9 +42,7 @@ def orient(scan: sitk.Image) -> sitk.Image:
     scan = sitk.DICOMOrient(scan, "LAS")
     values = sitk.GetArrayFromImage(scan)
     finite = np.isfinite(values)
-    oriented: sitk.Image = sitk.GetImageFromArray(np.where(finite, values - values[finite].min(initial=0), 0))
-    oriented.CopyInformation(scan)
-    return oriented
+    return like(scan, np.where(finite, values - values[finite].min(initial=0), 0))
 
 
 def voxel_digest(scan: sitk.Image) -> str:
@@ -72,7 +72,15 @@ def cut_out(scan: sitk.Image, correction: Floats, mask: sitk.Image, grid: Grid) 
     step = np.divide(grid.spacing_mm_zyx, scan.GetSpacing()[::-1])
     needed = Box.of(np.floor(box.start * step), np.ceil(box.stop * step))
     needed = needed.grown((1, SPLINE_REACH, SPLINE_REACH)) & Box.whole(values.shape)
-    return Cutout(corrected[needed.slices], landmarks, region, box.start * step - needed.start, step, excess > 0)
+    return Cutout(
+        corrected[needed.slices],
+        landmarks,
+        region,
+        box.start * step - needed.start,
+        step,
+        np.array(needed.start),
+        excess > 0,
+    )
 
 
 def network_input(cutout: Cutout, standard: Floats, grid: Grid) -> tuple[Floats, Box]:

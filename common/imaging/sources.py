@@ -5,12 +5,18 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
 from common.errors import ImageError
 from common.imaging.dicom.series import Stack
 
 MaskKind = Literal["prostate", "seminal_vesicle", "lesion"]
+ImageKey = Literal["t2", "adc"] | MaskKind
+IMAGE_NAMES: dict[ImageKey, str] = {
+    "t2": "T2",
+    "adc": "ADC",
+    **{kind: f"{kind.replace('_', ' ')} mask" for kind in get_args(MaskKind)},
+}
 Selection = tuple[int | str, ...]  # label values, and names of structures
 IMAGE_SUFFIXES = (".nii", ".nii.gz", ".mha", ".nrrd")
 T = TypeVar("T")
@@ -65,6 +71,11 @@ class MaskSource:
     @property
     def picked(self) -> object:
         return self.kind, self.selection, self.label_names, self.shared
+
+
+def config_key(image: ImageKey) -> str:
+    """That of its path in a site's `[data]`."""
+    return image if image in ("t2", "adc") else f"{image}_mask"
 
 
 def is_image_file(file: str) -> bool:

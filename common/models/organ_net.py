@@ -38,7 +38,12 @@ class Block(nn.Module):
         self.pooled_shape = tuple(n // k for n, k in zip(shape_zyx, self.pool, strict=True))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x = functional.leaky_relu(self.norm(convolve(x, self.conv.weight)), LEAK)
+        return self.pooled(self.activity(x))
+
+    def activity(self, x: torch.Tensor) -> torch.Tensor:
+        return functional.leaky_relu(self.norm(convolve(x, self.conv.weight)), LEAK)
+
+    def pooled(self, x: torch.Tensor) -> torch.Tensor:
         return x if self.shape == self.pooled_shape else functional.max_pool3d(x, self.pool)
 
 

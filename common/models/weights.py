@@ -1,12 +1,15 @@
 """A network's state as one flat float32 vector: its parameters, then its running statistics."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import nn
 
 from common.imaging.separable import Floats
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 def flatten(tensors: Iterable[torch.Tensor]) -> Floats:
@@ -19,6 +22,11 @@ def unflatten(vector: Floats, tensors: Iterable[torch.Tensor]) -> None:
     parts = torch.from_numpy(np.require(vector, requirements="W")).split([t.numel() for t in tensors])
     for tensor, part in zip(tensors, parts, strict=True):
         tensor.copy_(part.view(tensor.shape))
+
+
+def filled(network: Network, weights: Floats) -> Network:
+    unflatten(weights, state_tensors(network))
+    return network
 
 
 def state_tensors(network: nn.Module) -> list[torch.Tensor]:

@@ -151,6 +151,7 @@ Failure = Literal[
     "bad_request",
     "data_changed",
     "state_lost",
+    "unreviewed",
     "out_of_range",
     "out_of_memory",
     "out_of_disk",

@@ -9,7 +9,7 @@ same things; the driver then answers from its journal.
 import bisect
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
@@ -26,6 +26,7 @@ from common.settings import Frozen, Settings
 
 if TYPE_CHECKING:
     from common.protocol.study import Study
+    from common.tasks.scorer import Scorer
 
 T = TypeVar("T")
 
@@ -125,6 +126,10 @@ class Run:
             self.note(f"{site} is left out of some figures ({reason}).")
         return pool
 
+    def at(self, sites: Sequence[str]) -> "Run":
+        """With only these sites in its statistics."""
+        return replace(self, sites=sites)
+
     def sites_for(self, about: Question | Who) -> list[str]:
         return [site for site in self.sites if not self.study.splits_at(site).isdisjoint(about.splits)]
 
@@ -148,6 +153,9 @@ class Plugin(Settings):
     takes_quorum: ClassVar[bool] = False
     # The settings that `[privacy]` fixes; None if DP-SGD cannot protect it.
     private_settings: ClassVar[Mapping[str, object] | None] = None
+
+    # Whether it gives sites the organ masks that they lack. Plug-ins that use such masks then wait for it.
+    supplies_masks: ClassVar[bool] = False
 
     kind: str
 
@@ -173,7 +181,8 @@ class Plugin(Settings):
 
     def awaits(self, study: "Study") -> set[str]:
         """The plug-ins that must finish first."""
-        return {owner for name in roots(*self.needs().variables) if (owner := study.owner_of(name))} - {self.key}
+        owners = {owner for name in roots(*self.needs().variables) if (owner := study.owner_of(name))} - {self.key}
+        return owners | {task.key for task in study.task if task.supplies_masks and study.awaits_masks(self.key)}
 
     @abstractmethod
     def needs(self) -> Needs: ...
@@ -189,6 +198,11 @@ class Plugin(Settings):
         """Asked before each start. Its answers are not journalled, and any site may miss its questions."""
         yield from ()
         return Readiness()
+
+    @classmethod
+    def scorer(cls, folder: Path) -> "Scorer":
+        """The model that it wrote there, for `client predict`."""
+        raise NotImplementedError
 
     def private_round(self, patients: int) -> tuple[Steps, int]:
         """Under `[privacy]`: a round's steps at a site with this many training patients, and the number of rounds."""

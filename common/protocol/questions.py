@@ -3,7 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Protocol, TypeVar, get_args
 
 import numpy as np
 from pydantic import model_validator
@@ -11,26 +12,33 @@ from pydantic import model_validator
 from common.clinical.eligibility import Rule
 from common.clinical.patient import Label, LabelSource, Patient, Split
 from common.console import progress_bar
-from common.imaging.box import Box
-from common.imaging.grid import Grid
+from common.imaging.grid import OrganName
+from common.imaging.recipes import Recipe
 from common.imaging.separable import Floats
 from common.protocol.encoding import Summand
 from common.protocol.privacy import Privacy, Steps
 from common.protocol.rows import Factor, Rows, Who
 from common.settings import Count, Frozen
-from common.storage import digest
+from common.storage import Arrays, digest
 
 if TYPE_CHECKING:
     from common.models.hardware import Hardware
 
 
-class Needs(Frozen):
+MaskOrigin = Literal["supplied", "reviewed", "unreviewed"]
+# Takes an exam and the arrays of its `WholeScan`. What it gives makes an organ's mask, or raises `ImageError`.
+Outliner = Callable[[Any, Arrays], Callable[[OrganName], Any]]
+
+
+@dataclass(frozen=True)
+class Needs:
     """What a patient must have to be of use to a plug-in."""
 
     label: Label | None = None
     label_source: LabelSource = "best"
-    grid: Grid | None = None
+    recipe: Recipe | None = None
     variables: tuple[str, ...] = ()  # It may read these. A patient who lacks one is still handed to it.
+    optional: bool = False  # whether a site that has no such patient may still take part in the study
 
     @property
     def label_variable(self) -> str:
@@ -38,12 +46,11 @@ class Needs(Frozen):
 
 
 class Scan(Protocol):
-    """A patient's preprocessed organ."""
+    """What a recipe made of a patient's exam."""
 
-    @property
-    def landmarks(self) -> Floats: ...
+    def arrays(self, *names: str) -> Arrays: ...
 
-    def network_input(self, standard: Floats) -> tuple[Floats, Box]: ...
+    def derived(self, compute: Callable[[Arrays], Arrays], *settings: object) -> Arrays: ...
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,17 @@ class Case:
     label: bool | None = None
     scan: Scan | None = None
     failed_rule: Rule | None = None  # for a patient who is not eligible, and so in no split
+    mask_origin: MaskOrigin = "supplied"
+
+    def arrays(self, *names: str) -> Arrays:
+        """Those of the recipe, or only the ones named."""
+        assert self.scan is not None
+        return self.scan.arrays(*names)
+
+    def derived(self, compute: Callable[[Arrays], Arrays], *settings: object) -> Arrays:
+        """What `compute` makes of them, which is kept for the run. It may depend on nothing else but `settings`."""
+        assert self.scan is not None
+        return self.scan.derived(compute, *settings)
 
 
 T = TypeVar("T")
@@ -75,6 +93,9 @@ class Visit:
     rows: Rows  # the same patients
     # Stores outputs for these patients, as the variables MODEL_score and so on. They never leave.
     keep: Callable[[str, Mapping[str, Floats]], None]
+    # Has a model, given by its digest, outline these organs for every eligible patient who has no mask of them.
+    supply_masks: Callable[[str, Sequence[OrganName], Outliner], None]
+    folder: Path  # for what the site's admin keeps of this run: its models, and pages that show patients
     min_patients: int
     attachment: Floats
     hardware: Callable[[], "Hardware"]

@@ -10,6 +10,7 @@ from common.settings import require_known
 TASKS = {
     "epe": "common.tasks.epe:Epe",
     "svi": "common.tasks.svi:Svi",
+    "segmentation": "common.tasks.segmentation:Segmentation",
 }
 ANALYSES = {
     "cohort": "common.analyses.cohort:Cohort",
@@ -37,4 +38,5 @@ def _load(kind: str, installed: Mapping[str, str]) -> type[Plugin]:
 
 
 def default_needs() -> dict[str, Needs]:
-    return {kind: task_type(kind)(kind=kind).needs() for kind in TASKS}
+    """What a site is checked and prepared for when no study is given."""
+    return {kind: task_type(kind)(kind=kind).needs() for kind in ("epe", "svi")}

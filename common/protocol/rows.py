@@ -165,6 +165,7 @@ class Who(Frozen):
         return np.asarray(chosen)
 
 
+WHOLE = Factor(variable="split")  # one group
 EVERYONE = Who(splits=("train", "validation", "test", "held_out"))
 UNSEEN = Who(splits=("test", "held_out"))
 IN_SAMPLE = Who(splits=("train", "validation"))

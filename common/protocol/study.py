@@ -4,7 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Collection
 from graphlib import CycleError, TopologicalSorter
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, StrictBool, StrictInt, ValidationInfo, model_validator
 
@@ -13,6 +13,7 @@ from common.clinical.eligibility import Eligibility
 from common.clinical.patient import Split
 from common.clinical.recurrence import RecurrenceRules
 from common.clinical.variables import model_of
+from common.imaging.grid import OrganName
 from common.protocol.encoding import MAX_SITES
 from common.protocol.masking import MIN_ROSTER
 from common.protocol.plugin import Plugin
@@ -107,6 +108,14 @@ class Study(Settings):
         """The plug-in whose output this is, if any. The outputs of a plug-in's further models are KEY.MODEL_score."""
         key = (model_of(variable) or "").partition(".")[0]
         return key if key in self.plugins and self.plugins[key].predicts else None
+
+    def awaits_masks(self, key: str) -> bool:
+        """Whether a plug-in's patients are known only once a segmentation task has run."""
+        plugin = self.plugins[key]
+        recipe = plugin.needs().recipe if any(task.supplies_masks for task in self.task) else None
+        return (
+            not plugin.supplies_masks and recipe is not None and not set(recipe.images).isdisjoint(get_args(OrganName))
+        )
 
     def stages(self) -> list[list[str]]:
         """The plug-ins, in the groups that can run together."""

@@ -1,7 +1,6 @@
 """All that is reported of a score against a label: at each site, and pooled over test sites and over held-out ones."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -91,7 +90,7 @@ def evaluate_classifier(
 
 def evaluate_kept(run: Run, label: str, scored: Answers[Done]) -> Conversation[Evaluation]:
     """Of the outputs that a task has just had the sites keep. A quorum may have gone on without some."""
-    found = yield from evaluate_classifier(replace(run, sites=list(scored.released)), label, Outputs.of(run.key))
+    found = yield from evaluate_classifier(run.at(list(scored.released)), label, Outputs.of(run.key))
     missed = {
         site: _unavailable("test" if site in run.study.train_sites else "held_out", reason)
         for site, reason in scored.withheld.items()

@@ -9,7 +9,7 @@ import numpy as np
 from common.imaging.separable import Floats
 from common.protocol.plugin import Conversation, Run
 from common.protocol.questions import PooledQuestion
-from common.protocol.rows import Factor, Rows, Who
+from common.protocol.rows import WHOLE, Factor, Rows, Who
 
 
 class SumMoments(PooledQuestion):
@@ -37,8 +37,7 @@ class Moments:
     variance: Floats  # with n - 1
 
 
-def moments(run: Run, who: Who, variables: Sequence[str], by: Factor | None = None) -> Conversation[Moments]:
-    by = by or Factor(variable="split")
+def moments(run: Run, who: Who, variables: Sequence[str], by: Factor = WHOLE) -> Conversation[Moments]:
     pool = yield from run.pool(SumMoments(who=who, variables=tuple(variables), by=by))
     patients, sums, squares = pool.parts(by.size, *[(len(variables), by.size)] * 2)
     mean = sums / np.maximum(patients, 1)

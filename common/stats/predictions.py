@@ -1,14 +1,20 @@
 """A fitted regression's predictions, which a site keeps for other analyses."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import scipy
 
 from common.clinical.patient import Split
+from common.errors import ImageError
 from common.imaging.separable import Floats
 from common.protocol.questions import Done, Keep, Visit
 from common.protocol.rows import EVERYONE, Rows
 from common.settings import Frozen
 from common.stats.design import Linear
+from common.tasks.model_files import ModelInfo
+from common.tasks.scorer import Finding
 
 
 class Predictor(Frozen):
@@ -38,3 +44,20 @@ class KeepPredictions(Keep):
     def answer(self, visit: Visit) -> Done:
         visit.keep(self.model, self.predictor.outputs(visit.rows))
         return Done()
+
+
+class FitInfo(ModelInfo):
+    """A regression's `model.json`. It is its own scorer."""
+
+    predictor: Predictor
+
+    @property
+    def info(self) -> "FitInfo":
+        return self
+
+    def apply(self, exam: Any, value_of: Callable[[str], float], hardware: Any) -> Finding:
+        names = dict.fromkeys(term.variable for term in self.predictor.linear.design.terms)
+        if lacking := [name for name in names if np.isnan(value_of(name))]:
+            raise ImageError(f"it needs {' and '.join(lacking)}")
+        outputs = self.predictor.outputs(Rows(lambda name: np.array([value_of(name)]), np.arange(1)))
+        return Finding({f"{self.name}_{output}": values.item() for output, values in outputs.items()})

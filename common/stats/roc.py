@@ -1,7 +1,6 @@
 """The ROC and precision-recall curves of all sites' patients together, from a summed histogram of their scores."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -54,7 +53,7 @@ def pooled_ranking(run: Run, who: Who, label: str, score: str) -> Conversation[R
     pooled = ranking(positives[::-1], negatives[::-1], exact, coarsened)
     if not coarsened or found.masked:
         return pooled
-    sites = [replace(run, sites=[site]) for site in run.sites_for(who)]
+    sites = [run.at([site]) for site in run.sites_for(who)]
     within, *tables = yield from together(
         attempt(ordering(run, SumRankedPairs(who=who, scores=(score,), target=Target(label=label)))),
         *(attempt(cross_table(site, who, classes, bins)) for site in sites),

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from common.tasks.organ_task import OrganTask
+from common.tasks.organ.task import OrganTask
 
 
 class Epe(OrganTask):

@@ -9,20 +9,14 @@ from common.console import progress_bar, say
 from common.errors import UserError
 from common.imaging.separable import Floats
 from common.protocol.plugin import Answers, Conversation, Run, Total, together
-from common.protocol.questions import Answer, CollectQuestion, TrainQuestion
-from common.settings import Count, Frozen
+from common.protocol.questions import CollectQuestion, TrainQuestion
+from common.settings import Frozen
 from common.storage import digest, read_arrays, write_arrays
+from common.tasks.exclusions import Excluded
+from common.tasks.local_training import Loss
 from common.tasks.network_task import NetworkTask
-from common.tasks.schedule import Plateau, balance_in
+from common.tasks.schedule import Plateau
 from common.tasks.server_optimiser import apply_update
-
-
-class Loss(Answer):
-    patients: Count
-    total: float
-
-    def cells(self) -> list[list[int]]:
-        return [[self.patients]]
 
 
 class Round(Frozen):
@@ -64,6 +58,12 @@ class Training(Frozen):
         return [*self.training_patients, *self.validation_patients]
 
 
+class NetworkResult(Training):
+    devices: Mapping[str, str]
+    ineligible: Mapping[str, Excluded | str]
+    notes: tuple[str, ...]
+
+
 def reasons_in_words(by_site: Mapping[str, str]) -> str:
     return "; ".join(f"{site}: {reason}" for site, reason in by_site.items())
 
@@ -92,7 +92,8 @@ def train_rounds(
         while not position.finished:
             number = len(position.history) + 1
             # A model is validated in the round trip that trains the next one, so it is sent only once.
-            question = train.model_copy(update={"round": number, "learning_rate": position.plateau.learning_rate})
+            rate = position.plateau.learning_rate * task.decay(number)
+            question = train.model_copy(update={"round": number, "learning_rate": rate})
             losses, total = yield from together(
                 run.collect(validate, sites if number > 1 else (), weights),
                 run.sum(question, sites if number <= task.rounds else (), weights),
@@ -141,18 +142,18 @@ def _updated(
 
 def _trained(task: NetworkTask, position: Position, total: Total) -> Position:
     number, plateau = len(position.history) + 1, position.plateau
-    balance = balance_in(number, task.rounds, task.balance_stages)
+    balance = task.balance(number)
     loss = float(total.statistics[0]) / sum(total.patients.values()) if len(total.statistics) else None
     done = Round(
         round=number,
-        learning_rate=plateau.learning_rate,
+        learning_rate=plateau.learning_rate * task.decay(number),
         balance=balance,
         sites=tuple(total.patients),
         training_loss=loss,
     )
     if loss is not None and task.plateau_epochs:
         plateau = plateau.after(loss, task.local_epochs, task.plateau_epochs)
-    if balance != balance_in(min(number + 1, task.rounds), task.rounds, task.balance_stages):
+    if balance != task.balance(min(number + 1, task.rounds)):
         plateau = Plateau(learning_rate=plateau.learning_rate)  # Another balance has another loss.
     patients = {**position.training_patients, **total.patients}
     history = (*position.history, done)

@@ -1,6 +1,8 @@
 """One optimiser step, and scoring, for a network on the fast path."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,23 +16,27 @@ from common.models.weights import optimiser_arrays, restore_optimiser
 from common.models.windowed import windowed_logits
 
 FIRST_LOSS_SCALE = 1024.0  # Only float16 needs one, on GPUs too old for bfloat16.
+FUSED_ADAM = partial(torch.optim.Adam, fused=True)
 
 
 class Trainer:
-    """Adam on binary cross-entropy. `proximal` is FedProx's pull back to the starting weights."""
+    """Adam, unless another `optimiser` is given. `proximal` is FedProx's pull back to the starting weights."""
 
     def __init__(
         self,
-        network: OrganNet,
+        network: Any,
         hardware: Hardware,
         learning_rate: float,
         weight_decay: float,
         proximal: float = 0.0,
         memory: Mapping[str, Floats] | None = None,
+        *,
+        channels_last: bool = True,
+        optimiser: Callable[..., torch.optim.Optimizer] = FUSED_ADAM,
     ) -> None:
-        self.network = place(network, hardware).train()
+        self.network = (place(network, hardware) if channels_last else network.to(hardware.device)).train()
         self.hardware = hardware
-        self.optimiser = torch.optim.Adam(network.parameters(), learning_rate, weight_decay=weight_decay, fused=True)
+        self.optimiser = optimiser(network.parameters(), learning_rate, weight_decay=weight_decay)
         arrays = dict(memory or {})
         scale = float(arrays.pop("loss_scale", FIRST_LOSS_SCALE))
         restore_optimiser(self.optimiser, arrays)
@@ -43,8 +49,12 @@ class Trainer:
         return optimiser_arrays(self.optimiser) | {"loss_scale": np.array(self.scaler.get_scale())}
 
     def step(self, organs: Sequence[Organ], labels: torch.Tensor) -> torch.Tensor:
-        """Learn from one batch; returns its mean loss, left on the device."""
-        loss = self.loss(organs, labels)
+        """Learn from one batch of an `OrganNet`; returns its mean loss, left on the device."""
+        return self.descend(lambda: self.loss(organs, labels))
+
+    def descend(self, compute_loss: Callable[[], torch.Tensor]) -> torch.Tensor:
+        with self.hardware.autocast():
+            loss = compute_loss()
         self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.optimiser)
         self.pull_back()
@@ -64,10 +74,10 @@ class Trainer:
             parameter.grad.add_(parameter.detach() - anchor, alpha=self.proximal)
 
 
-def place(network: OrganNet, hardware: Hardware) -> OrganNet:
+def place(network: Any, hardware: Hardware) -> Any:
     """Move the network to the device, in the memory layout that its kernels run fastest on."""
-    network.to(hardware.device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
-    return network
+    flat = any(parameter.ndim == 4 for parameter in network.parameters())
+    return network.to(hardware.device, memory_format=torch.channels_last if flat else torch.channels_last_3d)
 
 
 @torch.no_grad()

@@ -1,7 +1,7 @@
 """Seminal vesicle invasion, from the vesicles and their margin. It is rare, so training balances it."""
 
 from common.tasks.network_task import Stages
-from common.tasks.organ_task import OrganTask
+from common.tasks.organ.task import OrganTask
 
 
 class Svi(OrganTask):

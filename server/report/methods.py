@@ -18,6 +18,12 @@ SETTINGS = {
     "norm": ("batch", "the normalisation"),
     "threshold": ("half", "the threshold"),
 }
+OTHER_TASKS = {
+    "segmentation": (
+        "Masks that a site lacked came from an nnU-Net-style network (Dice loss plus cross-entropy; {rounds} rounds in "
+        "this study), by sliding windows, keeping the largest component."
+    ),
+}
 ESTIMATORS = {
     "cohort": (
         "Groups were compared by Welch's test for numbers, the Mann-Whitney or Kruskal-Wallis test for ordered levels, "
@@ -83,7 +89,7 @@ def _design(study: Json) -> Iterator[str]:
 
 def _task(task: Json, results: Json) -> Iterator[str]:
     if task["kind"] not in AUCS:
-        yield from results["tasks"][task["kind"]].get("methods", ())
+        yield from [OTHER_TASKS[task["kind"]].format(**task)] if task["kind"] in OTHER_TASKS else []
         return
     name, found = task["kind"].upper(), results["tasks"][task["kind"]]
     labels = {"best": "pathology where there was any, and otherwise the MRI reading", "mri": "the MRI reading"}

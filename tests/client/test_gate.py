@@ -20,8 +20,8 @@ from common.protocol.study import Study
 from common.stats.classification import ScoreSite, performance
 from common.stats.tables import CrossTable
 from common.tasks.counting import Classes, CountClasses, CountPatients
-from common.tasks.organ_questions import Device, SumLandmarks, SumValidationLogits, ValidationLoss
-from common.tasks.rounds import Loss
+from common.tasks.local_training import Device, Loss
+from common.tasks.organ.questions import SumLandmarks, SumValidationLogits, ValidationLoss
 from tests.studies import open_site
 
 STUDY = Study(

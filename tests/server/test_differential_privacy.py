@@ -17,7 +17,7 @@ from common.protocol.privacy import Steps, epsilon
 from common.protocol.study import Study
 from common.settings import read_settings
 from common.tasks.epe import Epe
-from common.tasks.organ_questions import Train
+from common.tasks.organ.questions import Train
 from common.tasks.private_step import PrivateSteps
 from server.report.page import write_report
 from tests.studies import open_site, patients, replace_in, results, run, write_study

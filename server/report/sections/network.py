@@ -3,7 +3,7 @@
 import json
 from functools import partial
 
-from server.report.blocks import Blocks, Cell, Figure, Json, Rows, Table, Text, count, number
+from server.report.blocks import Blocks, Cell, Figure, Json, Rows, Table, Text, count, missing, number, p_value
 from server.report.figures.classifier import learning_curves
 from server.report.sections.classifier import evaluation
 
@@ -20,6 +20,18 @@ def classifier(key: str, task: Json) -> Blocks:
     )
     yield from evaluation(key, key.upper(), task)
     yield from training(key, key.upper(), task, "Binary cross-entropy")
+    if masks := task.get("masks"):
+        origins = {"supplied": "Supplied", "reviewed": "Predicted and reviewed", "unreviewed": "Predicted, unreviewed"}
+        origins |= {"predicted": "Predicted, some reviewed"} if any("predicted" in m for m in masks.values()) else {}
+        rows: Rows = [
+            [site, *(missing({"reason": found}) if isinstance(found, str) else count(found.get(o, 0)) for o in origins)]
+            for site, found in masks.items()
+        ]
+        yield Table(f"{key}_masks", f"{key.upper()}: where its masks came from", ["Site", *origins.values()], rows)
+    if clusters := task.get("clusters"):
+        note = "Each site clusters the network's features, and tests two clusters against the label on unseen patients."
+        tests: Rows = [[site, p_value(test)] for site, test in clusters.items()]
+        yield Table(f"{key}_clusters", f"{key.upper()}: do its features cluster by label?", ["Site", "p"], tests, note)
 
 
 def training(key: str, name: str, task: Json, loss: str) -> Blocks:

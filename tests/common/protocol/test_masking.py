@@ -17,7 +17,7 @@ from common.protocol.masking import apply_masks
 from common.protocol.messages import Item, Refused, Request, Roster
 from common.protocol.study import Study
 from common.storage import digest
-from common.tasks.organ_questions import SumLandmarks, Train
+from common.tasks.organ.questions import SumLandmarks, Train
 
 NAMES = [f"s{number}" for number in range(20)]
 MAGNITUDES = st.floats(1e-6, 1e6) | st.floats(-1e6, -1e-6)

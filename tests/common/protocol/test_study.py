@@ -3,7 +3,7 @@ from pathlib import Path
 
 from common.protocol.study import Study
 from common.settings import read_settings
-from common.tasks.organ_task import OrganTask
+from common.tasks.organ.task import OrganTask
 
 ROOT = Path(__file__).parents[3]
 

@@ -11,11 +11,12 @@ from scipy.special import expit
 
 from common.clinical.patient import Split
 from common.imaging.augmentation import augment, draw
+from common.imaging.grid import Grid
+from common.imaging.measures import NAMES
 from common.imaging.nyul import PERCENTILES, on_standard_scale
 from common.imaging.organ import Organ
 from common.imaging.separable import Floats
 from common.models.organ_net import OrganNet
-from common.models.weights import flatten, parameter_count, state_tensors
 from common.protocol.encoding import OutOfRange, Summand
 from common.protocol.privacy import Steps
 from common.protocol.questions import (
@@ -26,39 +27,27 @@ from common.protocol.questions import (
     Keep,
     Question,
     SumQuestion,
-    TrainQuestion,
     Visit,
 )
 from common.protocol.rows import EVERYONE
 from common.stats import classifier_evaluation
 from common.tasks.counting import CountClasses, CountPatients
 from common.tasks.exclusions import CountExclusions
-from common.tasks.organ_model import network_with
-from common.tasks.organ_task import OrganTask
-from common.tasks.rounds import Loss
-from common.tasks.schedule import balance_in, epoch_batches
+from common.tasks.local_training import (
+    TRAIN,
+    VALIDATION,
+    DescribeDevice,
+    Loss,
+    TrainNetwork,
+    ValidateNetwork,
+    trainer_for,
+)
+from common.tasks.mask_origins import CountMasks
+from common.tasks.organ.model import as_organ, network_arrays, network_with
+from common.tasks.organ.task import OrganTask
+from common.tasks.publishing import KeepModel
+from common.tasks.schedule import epoch_batches
 from common.tasks.step import Trainer, score
-
-TRAIN: tuple[Literal["train"]] = ("train",)
-VALIDATION: tuple[Literal["validation"]] = ("validation",)
-
-
-class Device(Answer):
-    device: Literal["cpu", "cuda"]
-    precision: Literal["float32", "bfloat16", "float16"]
-
-    def __str__(self) -> str:
-        return f"{self.device.upper()}, {self.precision}"
-
-
-class DescribeDevice(CollectQuestion[Device]):
-    sends = "Whether the site computes on a CPU or a GPU, and at what precision"
-    answer_type = Device
-    splits: tuple[()] = ()
-
-    def answer(self, visit: Visit) -> Device:
-        hardware = visit.hardware()
-        return Device.model_validate({"device": hardware.device.type, "precision": hardware.precision_name})
 
 
 class Pace(Answer):
@@ -80,7 +69,7 @@ class TimeStep(CollectQuestion[Pace]):
             replace(visit, private_steps=Steps(count=1, sample_rate=1, noise_multiplier=1)) if visit.privacy else visit
         )
         _, step = _stepper(timed, network, PERCENTILES, 0, np.random.default_rng(0))
-        organs = [_organ(visit.cases[i], PERCENTILES) for i in batch[: OrganTask.scoring_batch]]
+        organs = [organ_of(visit.cases[i], task.grid, PERCENTILES) for i in batch[: OrganTask.scoring_batch]]
 
         def seconds(work: Callable[[], Any]) -> float:
             for _ in range(2):  # The first warms the kernels up.
@@ -95,34 +84,22 @@ class TimeStep(CollectQuestion[Pace]):
 
 
 class SumLandmarks(SumQuestion):
-    sends = "Eleven intensity percentiles of the scans, summed over the training patients"
+    sends = "Summed over the training patients: eleven intensity percentiles, the scans' spacing and the organ's volume"
     splits: tuple[Literal["train"]] = TRAIN
 
     @property
     def lengths(self) -> tuple[int, int]:
-        return len(PERCENTILES), 0
+        return len(PERCENTILES) + 2 * len(NAMES), 0
 
     def answer(self, visit: Visit) -> Summand:
-        return Summand(np.sum([on_standard_scale(case.scan.landmarks) for case in visit.cases if case.scan], axis=0))
+        found = (case.arrays("landmarks", "measures") for case in visit.cases)
+        return Summand(
+            np.sum([[*on_standard_scale(a["landmarks"]), *a["measures"], *a["measures"] ** 2] for a in found], axis=0)
+        )
 
 
-class Train(TrainQuestion):
-    """The statistics are the mean loss and the running statistics, times the site's patients. DP-SGD has none."""
-
-    sends = (
-        "Each round, the change that the training patients made to the model; without differential privacy, "
-        "also their mean loss and the model's running statistics"
-    )
-    splits: tuple[Literal["train"]] = TRAIN
-
+class Train(TrainNetwork):
     landmarks: tuple[float, ...]
-    learning_rate: float
-    statistics: int
-    parameters: int
-
-    @property
-    def lengths(self) -> tuple[int, int]:
-        return self.statistics, self.parameters
 
     def answer(self, visit: Visit) -> Summand:
         task: OrganTask = visit.plugin
@@ -133,10 +110,7 @@ class Train(TrainQuestion):
             # Nothing may follow from the study's seed, which the coordinator knows.
             random, batches = np.random.default_rng(), poisson_batches(len(labels), visit.private_steps)
         else:
-            random, balance = (
-                visit.random("train", self.round),
-                balance_in(self.round, task.rounds, task.balance_stages),
-            )
+            random, balance = visit.random("train", self.round), task.balance(self.round)
             batches = [
                 batch
                 for _ in range(task.local_epochs)
@@ -144,30 +118,14 @@ class Train(TrainQuestion):
             ]
         network = network_with(visit.attachment, task.grid, task.norm, task.dropout)
         trainer, step = _stepper(visit, network, self.landmarks, self.learning_rate, random)
-        visit.memory.clear()
-        torch.manual_seed(int(random.integers(2**63)))
-        losses = [step(batch) for batch in visit.each("steps", batches)]
-        visit.memory.update(trainer.memory())
-
-        weights, count = flatten(state_tensors(network)), parameter_count(network)
-        update = weights[:count] - visit.attachment[:count]
-        if visit.private_steps:
-            return Summand(np.zeros(0), update)
-        return Summand(np.concatenate([[torch.stack(losses).mean().item()], weights[count:]]) * len(labels), update)
+        return self.take_steps(visit, trainer, batches, step, random)
 
 
-class ValidationLoss(CollectQuestion[Loss]):
-    """In the clear, so that two models can be compared on the sites that validated both."""
-
-    sends = "Each round, the number of validation patients and their summed loss"
-    answer_type = Loss
-    journalled = False
-    splits: tuple[Literal["validation"]] = VALIDATION
-
+class ValidationLoss(ValidateNetwork):
     landmarks: tuple[float, ...]
 
     def answer(self, visit: Visit) -> Loss:
-        logits = _logits(visit, self.landmarks)
+        logits = logits_of(visit, self.landmarks)
         return Loss(patients=len(logits), total=np.logaddexp(0, np.where(visit.labels, -logits, logits)).sum())
 
 
@@ -187,7 +145,7 @@ class SumValidationLogits(SumQuestion):
         return 4, 0
 
     def answer(self, visit: Visit) -> Summand:
-        logits, labels = _logits(visit, self.landmarks), visit.labels
+        logits, labels = logits_of(visit, self.landmarks), visit.labels
         return Summand(np.array([labels.sum(), logits[labels].sum(), (~labels).sum(), logits[~labels].sum()]))
 
 
@@ -199,7 +157,7 @@ class KeepScores(Keep):
     threshold_logit: float
 
     def answer(self, visit: Visit) -> Done:
-        logits = _logits(visit, self.landmarks)
+        logits = logits_of(visit, self.landmarks)
         calls = (logits >= self.threshold_logit).astype(float)
         visit.keep(visit.plugin.key, {"score": logits, "probability": expit(logits), "call": calls})
         return Done()
@@ -212,6 +170,8 @@ QUESTIONS: Sequence[type[Question]] = (
     CountPatients,
     CountClasses,
     KeepScores,
+    KeepModel,
+    CountMasks,
     *classifier_evaluation.QUESTIONS,
 )
 
@@ -224,8 +184,7 @@ def _stepper(
     hardware, labels = visit.hardware(), visit.labels
     if visit.privacy and hardware.precision == torch.float16:
         hardware = replace(hardware, precision=torch.float32)  # Loss scaling skips steps, depending on the data.
-    proximal = task.proximal_mu if task.strategy == "fedprox" else 0
-    trainer = Trainer(network, hardware, learning_rate, task.weight_decay, proximal, visit.memory)
+    trainer = trainer_for(visit, network, learning_rate, hardware=hardware)
     learn: Callable[[Sequence[Organ], torch.Tensor], Any] = trainer.step
     if visit.privacy:
         from common.tasks.private_step import PrivateSteps
@@ -234,23 +193,22 @@ def _stepper(
         learn = PrivateSteps(trainer, visit.private_steps, visit.privacy.max_grad_norm, len(labels)).step
 
     def step(batch: Any) -> Any:
-        organs = [_organ(visit.cases[i], landmarks).to(hardware.device) for i in batch]
+        organs = [organ_of(visit.cases[i], task.grid, landmarks).to(hardware.device) for i in batch]
         organs = [augment(o, task.grid, draw(random, task.grid, task.augment_probability)) for o in organs]
         return learn(organs, torch.from_numpy(labels[batch]).float())
 
     return trainer, step
 
 
-def _organ(case: Case, landmarks: Sequence[float]) -> Organ:
-    assert case.scan is not None
-    voxels, box = case.scan.network_input(np.array(landmarks, float))
-    return Organ(torch.from_numpy(voxels), box)
+def organ_of(case: Case, grid: Grid, landmarks: Sequence[float]) -> Organ:
+    standard = np.array(landmarks, float)
+    return as_organ(case.derived(lambda arrays: network_arrays(arrays, standard, grid), standard))
 
 
-def _logits(visit: Visit, landmarks: Sequence[float]) -> Floats:
+def logits_of(visit: Visit, landmarks: Sequence[float]) -> Floats:
     task: OrganTask = visit.plugin
     groups = [visit.cases[i : i + task.scoring_batch] for i in range(0, len(visit.cases), task.scoring_batch)]
-    batches = ([_organ(case, landmarks) for case in group] for group in visit.each("scoring", groups))
+    batches = ([organ_of(case, task.grid, landmarks) for case in group] for group in visit.each("scoring", groups))
     logits = score(network_with(visit.attachment, task.grid, task.norm), batches, visit.hardware())
     if not logits.isfinite().all():
         raise OutOfRange

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import get_args
 
 from common.clinical.patient import Split
 from common.errors import UserError
@@ -11,31 +10,29 @@ from common.protocol.plugin import Answers, Conversation, Run, together
 from common.protocol.readiness import Readiness
 from common.protocol.study import Study
 from common.stats.site_counts import HELD_BACK, collect_shielded
-from common.tasks.counting import Classes, CountClasses, CountPatients, Patients
+from common.tasks.counting import Classes, CountClasses, Patients
 from common.tasks.exclusions import count_exclusions, exclusions_in_words
-from common.tasks.organ_questions import DescribeDevice, Pace, TimeStep
-from common.tasks.organ_study import starting_model
-from common.tasks.organ_task import OrganTask
-from common.tasks.schedule import balance_in, epoch_size
+from common.tasks.local_training import DescribeDevice
+from common.tasks.organ.questions import Pace, TimeStep
+from common.tasks.organ.study import starting_model
+from common.tasks.organ.task import OrganTask
+from common.tasks.readiness import SPLITS, Counts, count_cell, count_patients, too_few, training_problems
+from common.tasks.schedule import epoch_size
 
-SPLITS: tuple[Split, ...] = get_args(Split)
-Counts = Mapping[Split, Answers[Patients]]
 ByClass = Mapping[Split, Answers[Classes]]
 
 
 def assess(task: OrganTask, run: Run) -> Conversation[Readiness]:
     study = run.study
     sites = {split: [site for site in study.sites if split in study.splits_at(site)] for split in SPLITS}
-    excluded, devices, paces, *answers = yield from together(
+    excluded, devices, paces, counts, *answers = yield from together(
         count_exclusions(run),
         run.collect(DescribeDevice(), study.sites),
         run.collect(TimeStep(), study.train_sites if task.rounds else ()),
-        *(run.collect(CountPatients(splits=(split,)), sites[split]) for split in SPLITS),
+        count_patients(run),
         *(collect_shielded(run, CountClasses(splits=(split,)), sites[split]) for split in SPLITS),
     )
-    counts, classes = (
-        dict(zip(SPLITS, part, strict=True)) for part in (answers[: len(SPLITS)], answers[len(SPLITS) :])
-    )
+    classes = dict(zip(SPLITS, answers, strict=True))
     present = [site for site in study.sites if site in devices.released]
     seconds = {site: _round_seconds(task, site, pace, counts, classes) for site, pace in paces.released.items()}
     rows = {
@@ -46,31 +43,27 @@ def assess(task: OrganTask, run: Run) -> Conversation[Readiness]:
         }
         for site in present
     }
-    problems = list(_problems(task, run, present, counts["train"], classes["train"]))
+    problems = list(_problems(task, run, counts["train"], classes["train"]))
     return Readiness(problems, list(_notes(task, run, present, counts, classes)), rows, task.rounds, seconds)
 
 
 def _cell(site: str, counts: Answers[Patients], classes: Answers[Classes]) -> str:
     if site in classes.released:
         return f"{counts.released[site].patients} ({classes.released[site].positives} positive)"
-    if site in counts.released:
-        return str(counts.released[site].patients)
-    return "" if site not in counts.withheld else "0" if counts.withheld[site].startswith("undefined") else "withheld"
+    return count_cell(site, counts)
 
 
 def _round_seconds(task: OrganTask, site: str, pace: Pace, counts: Counts, classes: ByClass) -> float:
     patients, validation = counts["train"].released[site].patients, counts["validation"].released.get(site)
     # Where the classes are withheld, positives are few, which is when oversampling adds most.
     positives = classes["train"].released[site].positives if site in classes["train"].released else 1
-    balances = [balance_in(number, task.rounds, task.balance_stages) for number in range(1, task.rounds + 1)]
+    balances = [task.balance(number) for number in range(1, task.rounds + 1)]
     steps = sum(math.ceil(epoch_size(patients, positives, balance) / task.batch_size) for balance in balances)
     scoring = validation.patients * pace.scoring_seconds if validation else 0
     return steps / task.rounds * task.local_epochs * pace.step_seconds + scoring
 
 
-def _problems(
-    task: OrganTask, run: Run, present: list[str], counts: Answers[Patients], classes: Answers[Classes]
-) -> Iterator[str]:
+def _problems(task: OrganTask, run: Run, counts: Answers[Patients], classes: Answers[Classes]) -> Iterator[str]:
     study = run.study
     try:
         starting_model(task, run)
@@ -78,18 +71,10 @@ def _problems(
         yield str(error)
     if not task.rounds:
         return
-    few = {site: reason for site, reason in counts.withheld.items() if site in present}
-    could_train = [site for site in study.train_sites if site not in few]
-    reasons = "; ".join(f"{site}: {reason}" for site, reason in few.items())
+    yield from training_problems(run, counts)
+    could_train = [site for site in study.train_sites if site not in too_few(counts)]
     kinds = {classes.released[site].only_class if site in classes.released else None for site in could_train}
-    if not could_train:
-        yield f"No site has enough training patients for {task.key} ({reasons}). Add patients or sites."
-    elif study.masks_updates and len(could_train) < MIN_ROSTER:
-        yield (
-            f"Fewer than {MIN_ROSTER} sites have enough training patients ({reasons}), so updates cannot be masked. "
-            f"Add sites, or take {', '.join(few)} out of train_sites and have the others approve an unmasked study."
-        )
-    elif len(kinds) == 1 and (kind := kinds.pop()):
+    if len(kinds) == 1 and (kind := kinds.pop()):
         yield (
             f"Every training patient at {', '.join(could_train)} is {kind} for {task.label}, so there is nothing "
             "to learn. Check the label column, or add a site that has both classes."

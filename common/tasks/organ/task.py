@@ -1,18 +1,25 @@
 """The settings that the EPE and SVI tasks share. Reading them does not import torch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from types import MappingProxyType
-from typing import Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, StrictBool, StrictInt
 
 from common.clinical.patient import Label, LabelSource
 from common.imaging.grid import PUBLISHED_SPACING_MM_ZYX, Grid, OrganName
+from common.imaging.recipes import OrganCutout
 from common.protocol.plugin import Conversation, Run
 from common.protocol.questions import Needs, Question
 from common.protocol.readiness import Readiness
 from common.settings import Frozen
-from common.tasks.network_task import NetworkTask
+from common.tasks.network_task import NetworkTask, Stages
+from common.tasks.schedule import balance_in
+
+if TYPE_CHECKING:
+    from common.tasks.scorer import Scorer
 
 Millimetres = Annotated[float, Field(ge=0.5, le=10)]
 
@@ -33,7 +40,12 @@ class OrganTask(NetworkTask):
     norm: Literal["batch", "group"] = "batch"
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     augment_probability: Annotated[float, Field(ge=0, le=1)] = 0.5
+    stratified_batches: bool = True
+    balance_stages: Stages = ()
     threshold: Literal["half", "validation"] = "half"
+
+    explain: StrictBool = True
+    explain_layer: Annotated[StrictInt, Field(ge=1, le=8)] = 8
 
     @property
     def grid(self) -> Grid:
@@ -44,20 +56,34 @@ class OrganTask(NetworkTask):
         return True
 
     def needs(self) -> Needs:
-        needs = Needs(label=self.label, label_source=self.label_source, grid=self.grid)
-        return needs.model_copy(update={"variables": (needs.label_variable,)})
+        needs = Needs(self.label, self.label_source, OrganCutout(self.grid))
+        return replace(needs, variables=(needs.label_variable,))
+
+    def balance(self, round_number: int) -> float | None:
+        return balance_in(round_number, self.rounds, self.balance_stages)
 
     def questions(self) -> Sequence[type[Question]]:
-        from common.tasks.organ_questions import QUESTIONS, TRAINING_QUESTIONS
+        from common.tasks.organ.explaining import EXPLAINING_QUESTIONS
+        from common.tasks.organ.questions import QUESTIONS, TRAINING_QUESTIONS
 
-        return [*TRAINING_QUESTIONS, *QUESTIONS] if self.rounds else QUESTIONS
+        return [
+            *(TRAINING_QUESTIONS if self.rounds else ()),
+            *QUESTIONS,
+            *(EXPLAINING_QUESTIONS if self.explain else ()),
+        ]
 
     def readiness(self, run: Run) -> Conversation[Readiness]:
-        from common.tasks.organ_readiness import assess
+        from common.tasks.organ.readiness import assess
 
         return assess(self, run)
 
     def run(self, run: Run) -> Conversation[Frozen]:
-        from common.tasks.organ_study import train_and_score
+        from common.tasks.organ.study import train_and_score
 
         return train_and_score(self, run)
+
+    @classmethod
+    def scorer(cls, folder: Path) -> "Scorer":
+        from common.tasks.organ.model import OrganModel
+
+        return OrganModel.read(folder)

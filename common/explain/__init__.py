@@ -1,0 +1,1 @@
+"""What a network looks at, shown at the site. Nothing here leaves it."""

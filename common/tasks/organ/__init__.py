@@ -1,0 +1,1 @@
+"""What the EPE and SVI tasks share."""

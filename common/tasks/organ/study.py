@@ -1,0 +1,136 @@
+"""The coordinator's half of the EPE and SVI tasks: landmarks, training, threshold and one scoring."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from pydantic import Field
+from scipy.special import expit, logit
+
+from common.errors import UserError
+from common.imaging.measures import Typical
+from common.imaging.nyul import PERCENTILES
+from common.models.organ_net import OrganNet
+from common.models.weights import filled, flatten, state_tensors
+from common.protocol.plugin import Conversation, Run, Total, nothing, together
+from common.stats.classifier_evaluation import Evaluation, evaluate_kept
+from common.stats.estimate import Test, Unavailable
+from common.stats.site_counts import collect_shielded
+from common.tasks.counting import CountClasses
+from common.tasks.exclusions import count_exclusions
+from common.tasks.local_training import DescribeDevice
+from common.tasks.mask_origins import count_masks
+from common.tasks.model_files import provenance, require_unseen
+from common.tasks.organ import questions
+from common.tasks.organ.explaining import explain_at_sites
+from common.tasks.organ.model import OrganInfo, OrganModel
+from common.tasks.organ.task import OrganTask
+from common.tasks.publishing import publish
+from common.tasks.rounds import NetworkResult, Training, reasons_in_words, train_rounds
+
+
+class ClassifierResult(Evaluation, NetworkResult):
+    threshold: float
+    masks: Mapping[str, Mapping[str, int] | str] = Field(default_factory=dict)  # by site and origin, or why not
+    clusters: Mapping[str, Test | Unavailable] = Field(default_factory=dict)  # by site, against the label
+
+
+def train_and_score(task: OrganTask, run: Run) -> Conversation[ClassifierResult]:
+    start = starting_model(task, run)
+    excluded, masks, devices, (model, training) = yield from together(
+        count_exclusions(run),
+        count_masks(run),
+        run.collect(DescribeDevice(), run.study.sites),
+        _train(task, run, start) if task.rounds else nothing((start, Training())),
+    )
+    info = model.info.model_copy(update={"explain_layer": task.explain_layer})
+    weights, label = flatten(state_tensors(model.network)), task.needs().label_variable
+    keep = questions.KeepScores(landmarks=info.landmarks, threshold_logit=logit(info.threshold))
+    scored = yield from run.collect(keep, run.study.sites, weights)
+    evaluation, clusters = yield from together(
+        evaluate_kept(run, label, scored),
+        explain_at_sites(run.at(list(scored.released)), info, label, weights) if task.explain else nothing({}),
+    )
+    result = ClassifierResult(
+        **dict(evaluation),
+        **dict(training),
+        threshold=info.threshold,
+        devices={site: str(device) for site, device in devices.released.items()},
+        ineligible=excluded,
+        masks=masks,
+        clusters=clusters,
+        notes=tuple(run.notes),
+    )
+    yield from publish(run, info, model.network.state_dict(), result)
+    return result
+
+
+def _train(task: OrganTask, run: Run, start: OrganModel | None) -> Conversation[tuple[OrganModel, Training]]:
+    study = run.study
+    classes, (landmarks, typical) = yield from together(
+        collect_shielded(run, CountClasses(), study.train_sites), _landmarks(run, start.info if start else None)
+    )
+    for site, found in classes.released.items():
+        if found.only_class:
+            run.note(
+                f"Every training patient at {site} is {found.only_class}. It still trains; check its label column."
+            )
+
+    torch.manual_seed(study.seed)
+    network = start.network if start else OrganNet(task.grid.shape, task.norm)
+    train = questions.Train(landmarks=landmarks, **questions.Train.sized_for(network, run))
+    validate = questions.ValidationLoss(landmarks=landmarks)
+    weights, training = yield from train_rounds(task, run, flatten(state_tensors(network)), train, validate)
+
+    threshold_logit = 0.0
+    if task.threshold == "validation":
+        total = yield from run.sum(questions.SumValidationLogits(landmarks=landmarks), study.train_sites, weights)
+        threshold_logit = _midpoint(run, total)
+    info = OrganInfo(
+        **provenance(run, training.sites_seen, start.info if start else None),
+        grid=task.grid,
+        landmarks=landmarks,
+        norm=task.norm,
+        threshold=expit(np.clip(threshold_logit, -30, 30)),
+        typical=typical,
+    )
+    return OrganModel(info, filled(network, weights)), training
+
+
+def starting_model(task: OrganTask, run: Run) -> OrganModel | None:
+    if task.start_from is None:
+        return None
+    model = OrganModel.read(run.study_folder / task.start_from)
+    info = model.info
+    if (info.kind, info.grid, info.norm) != (task.kind, task.grid, task.norm):
+        raise UserError(
+            f'To start from {task.start_from}, the task needs that model\'s settings: kind = "{info.kind}", '
+            f"spacing_mm_zyx = {list(info.grid.spacing_mm_zyx)}, margin_mm = {info.grid.margin_mm}, "
+            f'norm = "{info.norm}".'
+        )
+    require_unseen(run, task.start_from, info)
+    return model
+
+
+def _landmarks(run: Run, start: OrganInfo | None) -> Conversation[tuple[tuple[float, ...], Typical | None]]:
+    if start:
+        return start.landmarks, start.typical
+    if run.study.privacy:
+        # Learnt landmarks would put patients into the model with no noise. These equalise the histogram.
+        return tuple(map(float, PERCENTILES)), None
+    total = yield from run.sum(questions.SumLandmarks(), run.study.train_sites)
+    if not total.patients:
+        raise UserError(f"Too few sites can train {run.key} ({reasons_in_words(total.withheld)}).")
+    patients, (landmarks, measured) = sum(total.patients.values()), np.split(total.statistics, [len(PERCENTILES)])
+    return tuple((landmarks / patients).tolist()), Typical.from_sums(patients, measured)
+
+
+def _midpoint(run: Run, total: Total) -> float:
+    """Halfway between the classes' mean logits: Youden's best threshold if they are normal and equally wide."""
+    for site, reason in total.withheld.items():
+        run.note(f"{site} had no part in the threshold ({reason}).")
+    counts, sums = (total.statistics if total.patients else np.zeros(4)).reshape(2, 2).T
+    if not counts.all():
+        run.note("The released validation patients lack a class, so the threshold stays at 0.5.")
+        return 0.0
+    return float((sums / counts).mean())

@@ -1,0 +1,28 @@
+"""What `client predict` asks of any trained model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from common.imaging.grid import OrganName
+from common.tasks.model_files import ModelInfo
+
+if TYPE_CHECKING:
+    from common.imaging.exam import Exam
+    from common.models.hardware import Hardware
+
+
+@dataclass(frozen=True)
+class Finding:
+    outputs: Mapping[str, float] = field(default_factory=dict)  # by variable, such as epe_probability
+    warnings: Sequence[str] = ()
+    heat_map: Any = None  # an image from 0 to 1, on the grid of the exam's scan
+    predicted: Sequence[OrganName] = ()  # the masks that it gave the exam
+
+
+class Scorer(Protocol):
+    @property
+    def info(self) -> ModelInfo: ...
+
+    def apply(self, exam: "Exam", value_of: Callable[[str], float], hardware: "Hardware") -> Finding:
+        """`value_of` gives any variable, earlier models' outputs included. Raises `ImageError` if it cannot score."""
