@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench bench-rounds accuracy statistics faults install-check bundle docs lock
+.PHONY: demo test bench bench-rounds accuracy statistics segmentation faults install-check bundle docs lock
 
 demo: .venv/installed
 	@$(BIN)/server simulate --demo
@@ -34,6 +34,10 @@ statistics: .venv/installed
 	$(BIN)/python -m benchmarks.coverage
 	$(BIN)/python -m benchmarks.flamby
 	$(BIN)/python -m benchmarks.default_analysis
+
+segmentation: .venv/installed
+	$(BIN)/python -m benchmarks.segmentation
+	$(BIN)/python -m benchmarks.prediction
 
 install-check: .venv/installed
 	$(BIN)/python -m benchmarks.installed_demo

@@ -18,8 +18,9 @@ def shuffle_labels(hospitals, random):
     for table in sorted(hospitals.glob("*/clinical.csv")):
         rows = list(csv.DictReader(table.read_text().splitlines()))
         for label in ("epe", "svi"):
-            for row, value in zip(rows, random.permutation([row[label] for row in rows]), strict=True):
-                row[label] = value
+            cells = [{column: row[column] for column in (f"{label}_pathology", f"{label}_mri")} for row in rows]
+            for row, other in zip(rows, random.permutation(cells), strict=True):
+                row.update(other)
         with table.open("w", newline="") as file:
             writer = csv.DictWriter(file, rows[0])
             writer.writeheader()

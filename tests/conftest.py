@@ -10,7 +10,7 @@ from client.config import read_config
 from client.prepare import prepare
 from common.phantom.hospitals import HOSPITALS, write_hospitals
 from server.simulation import simulate
-from tests.studies import SMALL, write_study
+from tests.studies import SMALL, run, write_study
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -60,3 +60,13 @@ def finished(pristine, tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished")
     sites = shutil.copytree(pristine, folder / "sites")
     return simulate(sites / "study.toml", sites, folder / "run")
+
+
+@pytest.fixture(scope="session")
+def segmented(pristine, tmp_path_factory):
+    """The sites and the run of a study that segments. East has contours of the gland only, and west has none."""
+    sites = shutil.copytree(pristine, tmp_path_factory.mktemp("segmented") / "sites")
+    for site, lacking in (("east", ["seminal_vesicle_mask"]), ("west", ["prostate_mask", "seminal_vesicle_mask"])):
+        lines = (sites / f"{site}.toml").read_text().splitlines(keepends=True)
+        (sites / f"{site}.toml").write_text("".join(line for line in lines if line.split(" ")[0] not in lacking))
+    return sites, run(sites, kinds=["segmentation", "epe", "svi"], rounds=2, explain=True)

@@ -15,6 +15,10 @@ from common.keys import SiteKeys
 from server.simulation import simulate
 
 SMALL = {"north": 16, "east": 18, "west": 12}
+QUICK = {
+    **{kind: {"rounds": 3, "spacing_mm_zyx": [5, 3, 3], "explain": False} for kind in ("epe", "svi")},
+    "segmentation": {"rounds": 14, "patch_voxels": 8000, "filters": 8, "learning_rate": 0.006},
+}
 COMMANDS = Path(sys.executable).parent
 
 
@@ -28,11 +32,12 @@ def write_study(
     analyses=False,
     **settings,
 ):
-    settings = {"rounds": 3, "spacing_mm_zyx": [5, 3, 3], "explain": False, **settings}
+    own = {key: value for key, value in settings.items() if key != "segmentation"}
     lines = ['name = "small"', f"seed = {seed}", f"train_sites = {list(train)}", f"held_out_sites = {list(held_out)}"]
     lines += [f"default_analyses = {json.dumps(analyses)}", extra]
     for kind in kinds:
-        lines += ["[[task]]", f'kind = "{kind}"', *(f"{key} = {json.dumps(value)}" for key, value in settings.items())]
+        chosen = QUICK.get(kind, {}) | (settings.get(kind, {}) if kind == "segmentation" else own)
+        lines += ["[[task]]", f'kind = "{kind}"', *(f"{key} = {json.dumps(value)}" for key, value in chosen.items())]
     (folder / "study.toml").write_text("\n".join(lines) + "\n")
     return folder / "study.toml"
 

@@ -62,7 +62,8 @@ class Models:
             raise UserError(f"{folder} holds two models of one name; keep one.")
         segmenters = {name for name, scorer in scorers.items() if scorer.info.kind == "segmentation"}
         order = {
-            name: {*filter(None, map(model_of, s.info.uses)), *segmenters} & scorers.keys() - {name} for name, s in scorers.items()
+            name: {*filter(None, map(model_of, s.info.uses)), *segmenters} & scorers.keys() - {name}
+            for name, s in scorers.items()
         }
         self.scorers = [scorers[name] for name in TopologicalSorter(order).static_order()]
         self._hardware = choose_hardware(device)

@@ -9,7 +9,7 @@ from torch.nn import functional
 from common.imaging.box import Shape
 from common.imaging.separable import Floats
 
-ANYWHERE = 0.25  # the share of patches that are not put near the gland
+ANYWHERE = 0.2  # the share of patches that are not put near the gland
 TURN_DEGREES, TILT_DEGREES, ZOOM = 25, 8, 1.4
 
 

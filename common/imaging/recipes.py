@@ -69,4 +69,5 @@ class WholeScan(Recipe):
     def make(self, exam: "Exam") -> Arrays:
         from common.imaging.whole_scan import contours, normalised
 
-        return normalised(exam) | (contours(exam) if self.contoured else {})
+        scan = normalised(exam)
+        return scan | (contours(exam, scan["landmarks"]) if self.contoured else {})

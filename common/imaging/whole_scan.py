@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import SimpleITK as sitk
 from scipy import ndimage
 
 from common.errors import ImageError
@@ -18,10 +19,17 @@ from common.imaging.separable import Floats, along_axes
 # Fields of view differ most in how much air and fat they hold, so intensities are scaled by the middle.
 MIDDLE_MM = 110
 CLIPPED_PERCENT = 0.5
+SHADING_MM = 18
 
 
 def normalised(exam: Exam) -> dict[str, Any]:
-    image, spacing = exam.corrected, exam.spacing_mm_zyx
+    """Each voxel is set against its surroundings. N4 leaves most of an endorectal coil's shading, and is slower."""
+    values, spacing = sitk.GetArrayViewFromImage(exam.scan).astype(np.float32), exam.spacing_mm_zyx
+    with about("t2"):
+        landmarks = scan_landmarks(values)
+    coarse = at_spacing(values, spacing, SHADING_MM / 3)
+    shading = resized(ndimage.gaussian_filter(coarse, 3, mode="nearest"), values.shape)
+    image = np.sqrt(values / (shading + 0.1 * values.mean()))
     excess = np.maximum(image.shape - np.rint(MIDDLE_MM / spacing + 1e-3), 0) // 2
     middle = image[Box.of(excess, image.shape - excess).slices]
     low, high = np.percentile(middle, (CLIPPED_PERCENT, 100 - CLIPPED_PERCENT))
@@ -29,10 +37,10 @@ def normalised(exam: Exam) -> dict[str, Any]:
     if not middle.std() > 0:
         raise ImageError("T2: the middle of the scan is blank")
     scaled = ((image.clip(low, high) - middle.mean()) / middle.std()).astype(np.float16)
-    return {"image": scaled, "spacing": spacing, "landmarks": scan_landmarks(image)}
+    return {"image": scaled, "spacing": spacing, "landmarks": landmarks}
 
 
-def contours(exam: Exam) -> dict[str, Any]:
+def contours(exam: Exam, landmarks: Floats) -> dict[str, Any]:
     """`organs` has a mask for each that is drawn. A failed one of the vesicles costs the patient only that."""
 
     def checked(organ: OrganName) -> tuple[Any, float]:
@@ -50,7 +58,7 @@ def contours(exam: Exam) -> dict[str, Any]:
     return {
         "organs": np.array(drawn),
         "extent_mm": np.array([Box.around(np.any(drawn, axis=0)).shape, gland.shape]) * spacing,
-        "measures": measures(spacing, scan_landmarks(exam.corrected), volume),
+        "measures": measures(spacing, landmarks, volume),
     }
 
 

@@ -1,6 +1,7 @@
 """An nnU-Net-style network (Isensee et al. 2021, doi 10.1038/s41592-020-01008-z), with its loss and inference."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from monai.inferers.utils import sliding_window_inference
@@ -10,14 +11,22 @@ from torch.nn import functional
 from common.imaging.box import Shape
 
 ORGANS = 2  # The gland and the vesicles each have a sigmoid of their own, so that either may be undrawn.
+# The features are normalised, so without this the last layer would take many rounds to become sure of anything.
+GAIN = 6
 WIDTHS = (1, 2, 4, 6, 8, 10, 10)
 
 
-def build_unet(kernels: Sequence[Shape], strides: Sequence[Shape], filters: int) -> DynUNet:
-    widths = [filters * width for width in WIDTHS[: len(strides)]]
-    network = DynUNet(3, 1, ORGANS, kernels, strides, strides[1:], widths)
-    torch.nn.init.constant_(network.get_parameter("output_block.conv.conv.bias"), -3)  # Most voxels are neither.
-    return network
+class UNet(DynUNet):
+    def __init__(self, kernels: Sequence[Shape], strides: Sequence[Shape], filters: int) -> None:
+        super().__init__(
+            3, 1, ORGANS, kernels, strides, strides[1:], [filters * width for width in WIDTHS[: len(strides)]]
+        )
+        with torch.no_grad():
+            self.get_parameter("output_block.conv.conv.weight").div_(GAIN)
+            self.get_parameter("output_block.conv.conv.bias").fill_(-3 / GAIN)  # Most voxels are neither organ.
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return GAIN * cast(torch.Tensor, super().forward(x))
 
 
 def dice_and_cross_entropy(logits: torch.Tensor, targets: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
@@ -30,8 +39,9 @@ def dice_and_cross_entropy(logits: torch.Tensor, targets: torch.Tensor, drawn: t
 
 
 @torch.no_grad()
-def organ_probabilities(network: DynUNet, image: torch.Tensor, patch: Shape) -> torch.Tensor:
-    """As (organ, z, y, x), from windows that overlap by half."""
-    logits = sliding_window_inference(image[None, None], patch, 4, network.eval(), overlap=0.5, mode="gaussian")
+def organ_probabilities(network: UNet, image: torch.Tensor, patch: Shape) -> torch.Tensor:
+    """As (organ, z, y, x), from windows that overlap by half, of the scan and of its mirror image."""
+    both = torch.stack([image, image.flip(-1)])[:, None]
+    logits = sliding_window_inference(both, patch, 4, network.eval(), overlap=0.5, mode="gaussian")
     assert isinstance(logits, torch.Tensor)
-    return logits[0].sigmoid()
+    return ((logits[0] + logits[1].flip(-1)) / 2).sigmoid()

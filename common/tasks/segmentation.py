@@ -24,15 +24,15 @@ class Segmentation(NetworkTask):
     )
     supplies_masks = True
 
-    rounds: Rounds = 120
-    local_epochs: Count = 2
+    rounds: Rounds = 70
+    local_epochs: Count = 4
     batch_size: Count = 2
-    learning_rate: Positive = 3e-3
+    learning_rate: Positive = 1.5e-3
     weight_decay: Annotated[float, Field(ge=0)] = 1e-5
     plateau_epochs: Count | None = None
     cosine_decay: StrictBool = True
 
-    patch_voxels: Annotated[StrictInt, Field(ge=2_000, le=10_000_000)] = 100_000
+    patch_voxels: Annotated[StrictInt, Field(ge=2_000, le=10_000_000)] = 60_000
     filters: Annotated[StrictInt, Field(ge=2, le=64)] = 16
     review: StrictBool = False
 

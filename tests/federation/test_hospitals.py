@@ -58,7 +58,15 @@ def simulated(pristine, tmp_path_factory):
     plant_canaries(folder)
     rules = "[eligibility]\nmin_followup_days = 0"
     study = write_study(
-        folder, extra=rules, analyses=True, kinds=TASKS, train=SMALL, held_out=[], threshold="validation"
+        folder,
+        extra=rules,
+        analyses=True,
+        kinds=TASKS,
+        train=SMALL,
+        held_out=[],
+        threshold="validation",
+        explain=True,
+        segmentation={"rounds": 1, "local_epochs": 1},
     )
     with study.open("a") as file:
         for analysis in EVERY_ANALYSIS:

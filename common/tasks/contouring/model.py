@@ -17,7 +17,7 @@ from common.imaging.measures import Typical, measures
 from common.imaging.separable import Floats
 from common.imaging.whole_scan import at_spacing, normalised, resized
 from common.models.hardware import Hardware
-from common.models.unet import build_unet, organ_probabilities
+from common.models.unet import UNet, organ_probabilities
 from common.models.weights import flatten, state_tensors
 from common.storage import Arrays, digest
 from common.tasks.contouring.plan import Plan
@@ -29,6 +29,7 @@ PIECES: dict[OrganName, int] = {"prostate": 1, "seminal_vesicle": 2}
 PLAUSIBLE_ML: dict[OrganName, tuple[float, float]] = {"prostate": (8, 400), "seminal_vesicle": (0.5, 100)}
 LEAST_CONFIDENCE = 0.8  # the mean probability inside what is kept
 LEAST_SHARE = 0.6  # of all that is outlined, in what is kept
+CENTRE_REACH_MM = 35  # A scan of the prostate is centred on it, so in plane the gland comes this near to the middle.
 VESICLE_REACH_MM = 12  # from the gland
 
 
@@ -39,7 +40,7 @@ class SegmentationInfo(ModelInfo):
 
 
 def network_for(plan: Plan) -> torch.nn.Module:
-    return build_unet(plan.kernels, plan.strides, plan.filters)
+    return UNet(plan.kernels, plan.strides, plan.filters)
 
 
 @dataclass(frozen=True)
@@ -67,14 +68,17 @@ class Segmenter:
         image = torch.from_numpy(at_spacing(scan["image"], spacing, plan.spacing_mm_zyx)).to(hardware.device)
         chances = organ_probabilities(self.network.to(hardware.device), image, plan.patch_zyx).cpu().numpy()
         step = spacing * scan["image"].shape / image.shape
-        outlines, allowed = {}, np.ones(image.shape, bool)
+        outlines, offsets = {}, (np.indices(image.shape).T - (np.array(image.shape) - 1) / 2) * step
+        allowed = np.linalg.norm(offsets[..., 1:], axis=-1).T < CENTRE_REACH_MM
         taken = np.zeros(scan["image"].shape, bool)
         for organ, chance in zip(self.info.organs, chances, strict=False):
             kept, doubt = _main_pieces(chance, allowed, organ, step)
             # Smooth borders come from the probabilities, so those just outside what is kept stay too.
             mask = (resized(chance * ndimage.binary_dilation(kept, np.ones((3, 3, 3))), taken.shape) > 0.5) & ~taken
             outlines[organ], taken = Outline(mask, doubt), mask
-            allowed = ndimage.distance_transform_edt(~kept, step) < VESICLE_REACH_MM if not doubt else ~allowed
+            allowed = (
+                ndimage.distance_transform_edt(~kept, step) < VESICLE_REACH_MM if not doubt else np.zeros_like(kept)
+            )
         return outlines
 
     def apply(self, exam: Exam, value_of: Callable[[str], float], hardware: Hardware) -> Finding:

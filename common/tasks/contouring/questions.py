@@ -1,6 +1,7 @@
 """What a site answers for the segmentation task."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -23,6 +24,9 @@ from common.tasks.exclusions import CountExclusions
 from common.tasks.local_training import TRAIN, DescribeDevice, Loss, TrainNetwork, ValidateNetwork
 from common.tasks.publishing import KeepModel
 from common.tasks.schedule import epoch_batches
+
+# In plain Adam, weight decay alone would take full steps, and wipe out the vesicles' output at a site that has none.
+DECOUPLED = partial(torch.optim.AdamW, fused=True)
 
 
 class SumSizes(SumQuestion):
@@ -62,7 +66,13 @@ class TrainSegmenter(TrainNetwork):
             return _loss(network, torch.stack(patches), torch.stack([drawn for _, _, drawn in found]))
 
         return self.train(
-            visit, network, [batch for epoch in epochs for batch in epoch], loss, random, channels_last=False
+            visit,
+            network,
+            [batch for epoch in epochs for batch in epoch],
+            loss,
+            random,
+            channels_last=False,
+            optimiser=DECOUPLED,
         )
 
 
