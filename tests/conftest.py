@@ -69,4 +69,4 @@ def segmented(pristine, tmp_path_factory):
     for site, lacking in (("east", ["seminal_vesicle_mask"]), ("west", ["prostate_mask", "seminal_vesicle_mask"])):
         lines = (sites / f"{site}.toml").read_text().splitlines(keepends=True)
         (sites / f"{site}.toml").write_text("".join(line for line in lines if line.split(" ")[0] not in lacking))
-    return sites, run(sites, kinds=["segmentation", "epe", "svi"], rounds=2, explain=True)
+    return sites, run(sites, kinds=["segmentation", "epe", "svi"], rounds=2, explain=True, explain_layer=2)

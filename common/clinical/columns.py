@@ -45,7 +45,9 @@ YEARS = (1950, 2200)
 
 
 def parse(name: str, cell: str, notation: Notation) -> Any:
-    """Any other name is that of a numeric covariate."""
+    """Any other name is that of a covariate: a number, or a reader's call if the name says so."""
+    if name.endswith("_call"):
+        return cells.reading(cell)
     if name in WORDS:
         return WORDS[name](cell)
     if name in DATES:

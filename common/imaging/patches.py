@@ -10,7 +10,7 @@ from common.imaging.box import Shape
 from common.imaging.separable import Floats
 
 ANYWHERE = 0.2  # the share of patches that are not put near the gland
-TURN_DEGREES, TILT_DEGREES, ZOOM = 25, 8, 1.4
+TURN_DEGREES, TILT_DEGREES, ZOOM = 25, 8, 1.7
 
 
 def random_patch(

@@ -17,9 +17,11 @@ ANALYSES = {
     "cox": "common.analyses.cox:Cox",
     "kaplan_meier": "common.analyses.kaplan_meier:KaplanMeier",
     "logistic": "common.analyses.logistic:Logistic",
+    "readers": "common.analyses.readers:Readers",
     "risk_groups": "common.analyses.risk_groups:RiskGroups",
     "roc": "common.analyses.roc:Roc",
     "subgroups": "common.analyses.subgroups:Subgroups",
+    "trees": "common.analyses.trees:Trees",
 }
 
 

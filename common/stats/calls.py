@@ -8,7 +8,7 @@ import scipy
 
 from common.protocol.plugin import Conversation, Run
 from common.protocol.questions import PooledQuestion
-from common.protocol.rows import Factor, Rows, Who
+from common.protocol.rows import Counts, Factor, Rows, Who
 from common.settings import Frozen
 from common.stats.estimate import Estimate, Interval, Test, Unavailable, wilson
 from common.stats.tables import cross_table
@@ -44,8 +44,14 @@ class Calls(Frozen):
     f1: Estimate
 
 
+def call_table(run: Run, who: Who, label: str, call: str) -> Conversation[Counts]:
+    """The label is in rows."""
+    pool = yield from run.pool(SumCalls(who=who, label=label, call=call))
+    return np.rint(pool.statistics).astype(np.int64).reshape(2, 2)
+
+
 def pooled_calls(run: Run, who: Who, label: str, call: str) -> Conversation[Calls]:
-    tn, fp, fn, tp = np.rint((yield from run.pool(SumCalls(who=who, label=label, call=call))).statistics)
+    (tn, fp), (fn, tp) = (yield from call_table(run, who, label, call)).tolist()
 
     def share(count: float, total: float, lacking: str) -> Estimate:
         return wilson(count, total) if total else Unavailable(reason=f"undefined: nobody is {lacking}")

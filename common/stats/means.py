@@ -25,8 +25,9 @@ def means_by_site(run: Run, who: Who, name: str, top: float) -> Conversation[tup
         if isinstance(found, Unavailable):
             return found
         patients, mean = found.patients.item(), found.mean.item()
-        spread = np.sqrt(found.variance.item() / patients)
-        margin = spread and scipy.special.stdtrit(patients - 1, 1 - TAIL) * spread
+        if patients < 2:
+            return Unavailable(reason="undefined: there is only one such patient")
+        margin = scipy.special.stdtrit(patients - 1, 1 - TAIL) * np.sqrt(found.variance.item() / patients)
         return Interval(value=mean, low=max(mean - margin, 0), high=min(mean + margin, top))
 
     who = who.knowing(name)

@@ -7,7 +7,6 @@ import numpy as np
 import scipy
 
 from common.clinical.patient import Split
-from common.errors import ImageError
 from common.imaging.separable import Floats
 from common.protocol.questions import Done, Keep, Visit
 from common.protocol.rows import EVERYONE, Rows
@@ -56,8 +55,5 @@ class FitInfo(ModelInfo):
         return self
 
     def apply(self, exam: Any, value_of: Callable[[str], float], hardware: Any) -> Finding:
-        names = dict.fromkeys(term.variable for term in self.predictor.linear.design.terms)
-        if lacking := [name for name in names if np.isnan(value_of(name))]:
-            raise ImageError(f"it needs {' and '.join(lacking)}")
-        outputs = self.predictor.outputs(Rows(lambda name: np.array([value_of(name)]), np.arange(1)))
-        return Finding({f"{self.name}_{output}": values.item() for output, values in outputs.items()})
+        names = (term.variable for term in self.predictor.linear.design.terms)
+        return Finding.of_values(self.name, names, self.predictor.outputs, value_of)

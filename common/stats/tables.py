@@ -13,11 +13,11 @@ from common.protocol.rows import Counts, Factor, Rows, Who
 
 class CrossTable(PooledQuestion):
     sends = (
-        "Tables that count patients by the levels of up to three variables, one of which may be the month of "
-        "follow-up or a narrow band of a score"
+        "Tables that count patients by the levels of up to four variables, one of which may be the month of "
+        "follow-up or a band of a score or other number"
     )
 
-    factors: Annotated[tuple[Factor, ...], Field(min_length=1, max_length=3)]
+    factors: Annotated[tuple[Factor, ...], Field(min_length=1, max_length=4)]
     apart: tuple[Factor, ...] = ()  # those whose levels each get a curve
 
     @model_validator(mode="after")

@@ -24,7 +24,7 @@ class Segmentation(NetworkTask):
     )
     supplies_masks = True
 
-    rounds: Rounds = 70
+    rounds: Rounds = 120
     local_epochs: Count = 4
     batch_size: Count = 2
     learning_rate: Positive = 1.5e-3

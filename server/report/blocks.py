@@ -119,6 +119,10 @@ def difference(found: Json, digits: int = 3) -> list[Cell]:
     return [missing(found), Cell()] if is_missing(found) else [estimate(found["difference"], digits), p_value(found)]
 
 
+def plain(value: float | None, digits: int = 2) -> Cell:
+    return Cell() if value is None else Cell(number(value, digits), numbers={"": value})
+
+
 def count(value: int | None) -> Cell:
     return Cell() if value is None else Cell(f"{value:,}", numbers={"": value})
 

@@ -38,6 +38,8 @@ ESTIMATORS = {
         "steps on summed derivatives, which gives the fit of the pooled rows. Proportional hazards were tested by a "
         "score test against the logarithm of time."
     ),
+    "readers": "Readers were compared by Cohen's kappa, the Jaccard distance and the exact McNemar test.",
+    "trees": "Tree models were grown from one summed table of the covariates' levels, with numbers cut into bands.",
     "logistic": "Logistic models were fitted to complete cases by Newton steps on summed derivatives.",
     "risk_groups": (
         "Harrell's C and the cumulative/dynamic AUC, weighted by each site's censoring, were computed on pairs of "

@@ -5,14 +5,19 @@ from dataclasses import dataclass
 
 from server.report.blocks import Block, Blocks, Gap, Json, Text, is_missing, parts_of
 from server.report.methods import methods
-from server.report.sections import classifier, cohort, network, regression, risk, segmentation, survival
+from server.report.sections import classifier, cohort, network, readers, regression, risk, segmentation, survival
 
 TASKS: dict[str, tuple[str, Callable[[str, Json], Blocks]]] = {
     "epe": ("Extraprostatic extension (EPE)", network.classifier),
     "svi": ("Seminal vesicle invasion (SVI)", network.classifier),
     "segmentation": ("Segmentation", segmentation.segmentation),
 }
-WHOLE: dict[str, Callable[[str, Json], Blocks]] = {"roc": classifier.roc, "subgroups": classifier.subgroups}
+WHOLE: dict[str, Callable[[str, Json], Blocks]] = {
+    "roc": classifier.roc,
+    "subgroups": classifier.subgroups,
+    "trees": classifier.trees,
+    "readers": readers.readers,
+}
 PARTED: dict[str, Callable[[str, Json, Sequence[Json]], Blocks]] = {
     "cox": regression.regression,
     "logistic": regression.regression,

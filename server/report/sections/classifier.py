@@ -20,6 +20,7 @@ from server.report.blocks import (
     missing,
     number,
     p_value,
+    plain,
     sentence,
     title,
 )
@@ -150,6 +151,17 @@ def roc(key: str, result: Json) -> Blocks:
             "On the patients who have both. AUCs are compared on pairs that share a site. The NRI is category-free.",
             labels=2,
         )
+
+
+def trees(key: str, result: Json) -> Blocks:
+    settings = result["settings"]
+    what = {"tree": "A decision tree", "forest": "A random forest", "boosted": "Boosted trees"}[settings["method"]]
+    yield Text(
+        f"{what} for {title(settings['outcome'])}, from a summed table of {result['patients']:,} training patients."
+    )
+    shares: Rows = [[title(name), plain(share)] for name, share in result["importance"].items()]
+    yield Table(f"{key}_importance", "Importance", ["Covariate", "Share of the fall in impurity"], shares)
+    yield from evaluation(key, key, result)
 
 
 def subgroups(key: str, result: Json) -> Blocks:

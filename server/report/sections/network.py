@@ -3,7 +3,7 @@
 import json
 from functools import partial
 
-from server.report.blocks import Blocks, Cell, Figure, Json, Rows, Table, Text, count, missing, number, p_value
+from server.report.blocks import Blocks, Figure, Json, Rows, Table, Text, count, missing, p_value, plain
 from server.report.figures.classifier import learning_curves
 from server.report.sections.classifier import evaluation
 
@@ -44,7 +44,7 @@ def training(key: str, name: str, task: Json, loss: str) -> Blocks:
         rows: Rows = [
             [
                 count(done["round"]),
-                *(_number(done[column]) for column in ("learning_rate", "training_loss", "validation_loss")),
+                *(plain(done[column], 4) for column in ("learning_rate", "training_loss", "validation_loss")),
                 *(" ".join(done[column]) for column in ("sites", "validation_sites")),
             ]
             for done in task["history"]
@@ -61,7 +61,3 @@ def training(key: str, name: str, task: Json, loss: str) -> Blocks:
         ],
         "Settings: " + "; ".join(f"{k} = {json.dumps(v)}" for k, v in task["settings"].items() if v is not None),
     )
-
-
-def _number(value: float | None) -> Cell:
-    return Cell() if value is None else Cell(number(value, 4), numbers={"": value})

@@ -1,0 +1,131 @@
+"""`kind = "trees"`: the tree models of Khosravi et al. (2024), on a few clinical values and a network's call.
+
+One summed table of the covariates' levels holds all that any split needs, so a whole forest takes one round. The trees
+are then as good as a table of predictions for each cell, and that is the model.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+import scipy
+from pydantic import Field, StrictInt, model_validator
+
+from common.analyses.analysis import Analysis, Binary, Names
+from common.clinical.patient import Split
+from common.clinical.variables import model_of, variable
+from common.imaging.separable import Floats
+from common.models.trees import Method
+from common.protocol.plugin import Conversation, Run, Undefined, together
+from common.protocol.questions import Done, Keep, Question, Visit
+from common.protocol.rows import EVERYONE, TRAINING, Factor, Rows, Who
+from common.stats import classifier_evaluation
+from common.stats.census import census
+from common.stats.classifier_evaluation import Outputs, evaluate_classifier
+from common.stats.moments import moments
+from common.stats.tables import cross_table
+from common.tasks.model_files import ModelInfo, provenance, read_info
+from common.tasks.publishing import KeepModel, publish
+from common.tasks.scorer import Finding
+
+# A number is cut at these multiples of its standard deviation, which are the sextiles of a normal one.
+BANDS = np.array([-0.97, -0.43, 0, 0.43, 0.97])
+
+
+class TreesInfo(ModelInfo):
+    """It is its own scorer."""
+
+    factors: tuple[Factor, ...]
+    probabilities: tuple[float, ...]  # for each cell of their crossing
+
+    @property
+    def info(self) -> "TreesInfo":
+        return self
+
+    def outputs(self, rows: Rows) -> dict[str, Floats]:
+        table = np.reshape(self.probabilities, [factor.size for factor in self.factors])
+        known = 0 * rows.matrix([factor.variable for factor in self.factors]).sum(axis=0)
+        chances = table[tuple(factor.codes(rows) for factor in self.factors)] + known
+        return {"score": chances, "probability": chances, "call": (chances >= 0.5) + known}
+
+    def apply(self, exam: Any, value_of: Callable[[str], float], hardware: Any) -> Finding:
+        return Finding.of_values(self.name, [factor.variable for factor in self.factors], self.outputs, value_of)
+
+
+class KeepTreePredictions(Keep):
+    sends = "Nothing: the site applies fitted trees to its patients and keeps the predictions"
+    splits: tuple[Split, ...] = EVERYONE.splits
+
+    info: TreesInfo
+
+    def answer(self, visit: Visit) -> Done:
+        visit.keep(self.info.name, self.info.outputs(visit.rows))
+        return Done()
+
+
+class Trees(Analysis):
+    purpose = "Grows decision trees that tell a yes-or-no outcome from a few values, and tests them."
+
+    outcome: Binary
+    covariates: Annotated[Names, Field(min_length=1, max_length=3)]
+    method: Method = "forest"
+    depth: Annotated[StrictInt, Field(ge=1, le=8)] = 4
+
+    @model_validator(mode="after")
+    def _one_number(self) -> Self:
+        if len(numbers := [name for name in self.covariates if not variable(name).levels]) > 1:
+            raise ValueError(f"no table may cross {' with '.join(numbers)}; use a banded one, such as psa_group")
+        if self.outcome in self.covariates or self.name in map(model_of, self.covariates):
+            raise ValueError("the covariates cannot hold the outcome, or the trees' own predictions")
+        return self
+
+    @property
+    def learns(self) -> bool:
+        return True
+
+    @property
+    def predicts(self) -> bool:
+        return True
+
+    @property
+    def required(self) -> Sequence[str]:
+        return (self.outcome, *self.covariates)
+
+    def own_questions(self) -> Sequence[type[Question]]:
+        return [KeepTreePredictions, KeepModel, *classifier_evaluation.QUESTIONS]
+
+    def analyse(self, run: Run) -> Conversation[Mapping[str, Any]]:
+        from common.models.trees import grow, values
+
+        who, classes = TRAINING.knowing(*self.required), Factor.binary(self.outcome)
+        factors: list[Factor] = []
+        for factor in (yield from together(*(_levels(run, who, name) for name in self.covariates))):
+            factors += (yield from census(run, who, [factor], crossed_in_the_clear=[classes, *factors])).factors
+        counts = yield from cross_table(run, who, *factors, classes)
+        if not counts.reshape(-1, 2).any(axis=0).all():
+            raise Undefined(f"undefined: every training patient has the same {self.outcome}")
+        if self.uses_models(run.study):
+            run.note("It learnt from a model's outputs for that model's own training patients, and may overrate them.")
+        sites = run.sites_for(who)
+        nodes, importances = grow(counts, self.method, self.depth, max(map(run.min_patients, sites)), run.study.seed)
+        cells = np.indices(counts.shape[:-1]).reshape(len(factors), -1)
+        total = np.sum([values(node, cells) for node in nodes], axis=0)
+        chances = scipy.special.expit(total) if self.method == "boosted" else total.clip(0, 1)
+        info = TreesInfo(**provenance(run, sites), factors=tuple(factors), probabilities=tuple(chances))
+        yield from run.collect(KeepTreePredictions(info=info), run.sites)
+        evaluation = yield from evaluate_classifier(run, self.outcome, Outputs.of(self.key))
+        yield from publish(run, info, {}, evaluation)
+        importance = dict(zip(self.covariates, importances.tolist(), strict=True))
+        return {"patients": int(counts.sum()), "importance": importance, **dict(evaluation)}
+
+    @classmethod
+    def scorer(cls, folder: Path) -> TreesInfo:
+        return read_info(folder, TreesInfo)
+
+
+def _levels(run: Run, who: Who, name: str) -> Conversation[Factor]:
+    if variable(name).levels:
+        return Factor.of(name)
+    found = yield from moments(run, who, [name])
+    return Factor(variable=name, edges=tuple(np.unique(found.mean.item() + np.sqrt(found.variance.item()) * BANDS)))
