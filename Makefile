@@ -32,6 +32,7 @@ accuracy: .venv/installed
 
 statistics: .venv/installed
 	$(BIN)/python -m benchmarks.coverage
+	$(BIN)/python -m benchmarks.odd_cohorts
 	$(BIN)/python -m benchmarks.flamby
 	$(BIN)/python -m benchmarks.default_analysis
 

@@ -74,9 +74,9 @@ def hospital(name, patients, seed, svi_rate=0.1):
     return frame.assign(vendor=random.choice(["Siemens", "GE"], patients), field_strength_tesla=random.choice([1.5, 3]))
 
 
-def run_study(folder, frames, held_out=(), extra=""):
+def run_study(folder, frames, held_out=(), extra="", min_patients=5):
     """The results, the number of rounds after the readiness check, and the seconds taken."""
-    write_sites(folder, frames)
+    write_sites(folder, frames, min_patients)
     study = write_analyses(folder, frames, [], held_out, f'{extra}\ntask = [{{kind = "epe"}}, {{kind = "svi"}}]')
     stand_ins, rounds = {kind: stand_in(kind) for kind in ("epe", "svi")}, []
     run_errands = Messenger.run_errands

@@ -47,6 +47,9 @@ def check(config: SiteConfig, study: Study | None) -> tuple[dict[str, Any], dict
     predicted = PredictedMasks.latest(config.state)
     supplied = bool(predicted and predicted.listed())
     lacking = {key: lack for key, need in needs.items() if (lack := _lacking(config, table, need, supplied))}
+    if study and config.data.t2:
+        waiting = [key for key in lacking if study.awaits_masks(key) and not _lacking(config, table, needs[key], True)]
+        lacking |= dict.fromkeys(waiting, "masks, which the study's segmentation task will make")
     keys = [key for key in ("adc", *(f"{kind}_mask" for kind in MASK_KINDS)) if getattr(config.data, key)]
     located, remarks = locate(config, table, keys) if config.data.t2 else ({}, [])
     located = {patient: predicted.fill_in(one) if predicted else one for patient, one in located.items()}

@@ -129,10 +129,8 @@ class Site:
         Plug-ins that wait for predicted masks get their patients when the first of them is asked a question.
         """
         config, study, run = self._config, request.study, self._current
-        key, asked = (
-            digest(request.run, study.fingerprint),
-            {item.plugin for item in request.items} & study.plugins.keys(),
-        )
+        key = digest(request.run, study.fingerprint)
+        asked = {item.plugin for item in request.items} & study.plugins.keys()
         warm = run and run.key == key and request.action != "open" and asked <= run.state.cases.keys()
         if run and warm and not run.watch.sees_change(request.action == "close"):
             return run

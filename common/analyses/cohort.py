@@ -81,45 +81,42 @@ class Cohort(Analysis):
         return CrossTable, SumMoments, CountExclusions, NameOutcomeSource
 
     def analyse(self, run: Run) -> Conversation[Mapping[str, Any]]:
-        excluded, sources, sizes, columns, described = yield from together(
+        names = list(dict.fromkeys([*self.variables, *self.by]))
+        excluded, sources, sizes, described = yield from together(
             count_exclusions(run),
             run.collect(NameOutcomeSource(who=EVERYONE.knowing("outcome_source")), run.sites),
             collect_shielded(run, CountLevels(who=EVERYONE, factor=WHOLE), run.sites),
-            together(*(attempt(_columns(run, name)) for name in self.by)),
-            together(*(attempt(_settle(run, name)) for name in self.variables)),
+            together(*(attempt(_settle(run, name)) for name in names)),
         )
-        settled = {
-            n: found for n, found in zip(self.variables, described, strict=True) if not isinstance(found, Unavailable)
-        }
-        usable = {n: found for n, found in zip(self.by, columns, strict=True) if not isinstance(found, Unavailable)}
+        settled = dict(zip(names, described, strict=True))
+        rows = {name: settled[name] for name in self.variables if not isinstance(settled[name], Unavailable)}
 
-        def table(patients: Mapping[str, Any], by: Factor | None) -> Conversation[Table]:
-            names = [name for name in settled if not by or name != by.variable]
-            lines = (
-                _line(settled[name][0], settled[name][1], by) if by else _line_by_site(run, settled[name][1])
-                for name in names
-            )
-            return Table(
-                patients=patients, lines=dict(zip(names, (yield from together(*map(attempt, lines))), strict=True))
+        def table(patients: Mapping[str, Any], lines: Mapping[str, Conversation[Line]]) -> Conversation[Table]:
+            found = yield from together(*map(attempt, lines.values()))
+            return Table(patients=patients, lines=dict(zip(lines, found, strict=True)))
+
+        def table_by(name: str) -> Conversation[Table]:
+            if isinstance(settled[name], Unavailable):
+                raise Undefined(settled[name].reason)
+            among, by = settled[name]
+            counts = yield from cross_table(among, EVERYONE.knowing(name), by)
+            patients = {column: int(count) for column, count in zip(by.names, counts, strict=True) if count}
+            both = {row: own.at([site for site in own.sites if site in among.sites]) for row, (own, _) in rows.items()}
+            return (
+                yield from table(patients, {row: _line(both[row], rows[row][1], by) for row in rows if row != name})
             )
 
         by_site = {
             s: sizes.released[s].counts[0] if s in sizes.released else {"reason": sizes.withheld[s]} for s in run.sites
         }
-        tables = yield from together(table(by_site, None), *(table(*found) for found in usable.values()))
+        site_lines = {name: _line_by_site(run, factor) for name, (_, factor) in rows.items()}
+        tables = yield from together(*(attempt(table_by(name)) for name in self.by), table(by_site, site_lines))
         return {
-            "tables": dict(zip(self.by, columns, strict=True)) | dict(zip(["site", *usable], tables, strict=True)),
-            "unknown": [name for name in self.variables if name not in settled],
+            "tables": dict(zip([*self.by, "site"], tables, strict=True)),
+            "unknown": [name for name in self.variables if name not in rows],
             "ineligible": excluded,
             "outcome_sources": {site: found.source for site, found in sources.released.items()},
         }
-
-
-def _columns(run: Run, name: str) -> Conversation[tuple[dict[str, int], Factor]]:
-    who = EVERYONE.knowing(name)
-    (by,) = (yield from census(run, who, [Factor.of(name)])).factors
-    counts = yield from cross_table(run, who, by)
-    return {column: int(count) for column, count in zip(by.names, counts, strict=True) if count}, by
 
 
 def _settle(run: Run, name: str) -> Conversation[tuple[Run, Factor]]:

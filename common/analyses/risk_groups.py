@@ -19,7 +19,7 @@ from common.stats.calibration import Calibration, calibration
 from common.stats.concordance import BootstrapConcordance, SumConcordantPairs, SumSwaps, permutation_test
 from common.stats.cox import CoxLikelihood, SumBaselineHazard
 from common.stats.design import Linear, SumColumns, plan_design
-from common.stats.estimate import Difference, Estimate, Test, Unavailable, attempt
+from common.stats.estimate import Difference, Estimate, Test, Unavailable, attempt, by_site
 from common.stats.improvement import Improvement, SumShifts, improvement
 from common.stats.newton import Problem, maximise
 from common.stats.pairs import Ordering, SumRankedPairs, ordering
@@ -92,15 +92,15 @@ class RiskGroups(PartedAnalysis):
         return {**found, "absolute_risk": absolute}
 
     def part(self, run: Run, who: Who) -> Conversation[Scores]:
-        by_site = who != IN_SAMPLE and not who.within
+        each_site = who != IN_SAMPLE and not who.within
         scores, comparisons = yield from together(
-            together(*(discrimination(run, who, score, self.years, by_site) for score in self._all_scores)),
-            together(*(self._compare(run, who.knowing(*OUTCOME, *pair), by_site, *pair) for pair in self.compare)),
+            together(*(discrimination(run, who, score, self.years, each_site) for score in self._all_scores)),
+            together(*(self._compare(run, who.knowing(*OUTCOME, *pair), each_site, *pair) for pair in self.compare)),
         )
         return Scores(scores=dict(zip(self._all_scores, scores, strict=True)), comparisons=comparisons)
 
-    def _compare(self, run: Run, who: Who, by_site: bool, first: str, second: str) -> Conversation[Comparison]:
-        pair, sites = (first, second), run.sites_for(who) if by_site else []
+    def _compare(self, run: Run, who: Who, each_site: bool, first: str, second: str) -> Conversation[Comparison]:
+        pair, sites = (first, second), run.sites_for(who) if each_site else []
         questions = [
             SumConcordantPairs(who=who, scores=pair),
             *(SumRankedPairs(who=who, scores=pair, target=Target(years=year)) for year in self.years),
@@ -115,15 +115,13 @@ class RiskGroups(PartedAnalysis):
             attempt(improvement(run, who, Target(years=self.risk_years), old, new)) if grouped else nothing(),
         )
         c_index, *aucs = (found.difference(*pair) if isinstance(found, Ordering) else found for found in orderings)
-        at_sites = {site: Unavailable(reason=reason) for site, reason in own.withheld.items()}
-        at_sites |= {site: found.differences[0] or NO_PAIRS for site, found in own.released.items()}
         return Comparison(
             first=first,
             second=second,
             c_index=c_index,
             permutation=permutation,
             auc_by_year={f"{year:g}": auc for year, auc in zip(self.years, aucs, strict=True)},
-            sites={site: at_sites[site] for site in sites},
+            sites=by_site(sites, own, lambda found: found.differences[0], NO_PAIRS),
             reclassification=moves,
             group_nri=nri,
         )

@@ -13,8 +13,9 @@ from common.protocol.rows import EVERYONE, GROUPS, Who
 from common.settings import Frozen
 from common.stats import classifier_evaluation
 from common.stats.calls import McNemar, mcnemar
+from common.stats.classification import ONE_CLASS, BootstrapAucDifference
 from common.stats.classifier_evaluation import Outputs, evaluate_classifier
-from common.stats.estimate import Difference, Unavailable, attempt
+from common.stats.estimate import Difference, Estimate, Unavailable, attempt, by_site
 from common.stats.improvement import Improvement, SumShifts, improvement
 from common.stats.pairs import Ordering, SumRankedPairs, ordering
 from common.stats.target import Target
@@ -27,6 +28,7 @@ class Comparison(Frozen):
     first: str
     second: str
     auc: Difference | Unavailable  # DeLong's test, within sites
+    sites: Mapping[str, Estimate]  # each one's own difference in AUC, by its paired bootstrap
     mcnemar: McNemar | Unavailable | None
     improvement: Improvement | Unavailable | None
 
@@ -57,7 +59,7 @@ class Roc(Analysis):
         return [name for score in self.scores for name in outputs_of(score).variables]
 
     def own_questions(self) -> Sequence[type[Question]]:
-        return [*classifier_evaluation.QUESTIONS, SumShifts]
+        return [*classifier_evaluation.QUESTIONS, SumShifts, BootstrapAucDifference]
 
     def analyse(self, run: Run) -> Conversation[Mapping[str, Any]]:
         groups = GROUPS if self.uses_models(run.study) else {"everyone": EVERYONE}
@@ -78,7 +80,9 @@ class Roc(Analysis):
     def _compare(self, run: Run, group: str, who: Who, first: Outputs, second: Outputs) -> Conversation[Comparison]:
         label, pair = self.outcome, (first.score, second.score)
         who, target = who.knowing(label, *first.variables, *second.variables), Target(label=label)
-        pairs, calls, gain = yield from together(
+        sites = run.sites_for(who)
+        own, pairs, calls, gain = yield from together(
+            run.collect(BootstrapAucDifference(who=who, label=label, first=first.score, second=second.score), sites),
             attempt(ordering(run, SumRankedPairs(who=who, scores=pair, target=target))),
             attempt(mcnemar(run, who, label, first.call, second.call)) if first.call and second.call else nothing(),
             attempt(improvement(run, who, target, first.probability, second.probability))
@@ -86,7 +90,15 @@ class Roc(Analysis):
             else nothing(),
         )
         auc = pairs.difference(*pair) if isinstance(pairs, Ordering) else pairs
-        return Comparison(group=group, first=pair[0], second=pair[1], auc=auc, mcnemar=calls, improvement=gain)
+        return Comparison(
+            group=group,
+            first=pair[0],
+            second=pair[1],
+            auc=auc,
+            sites=by_site(sites, own, lambda found: found.difference, ONE_CLASS),
+            mcnemar=calls,
+            improvement=gain,
+        )
 
 
 def resolved(run: Run, score: str) -> Outputs:

@@ -1,8 +1,10 @@
 """A network's features for a site's patients: their clusters, and their pictures in two dimensions."""
 
 import base64
+import contextlib
 import importlib.util
 import io
+import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -71,7 +73,8 @@ def embeddings(scaled: Floats, labels: Any, seen: Any) -> Iterator[tuple[str, st
         elif len(scaled) < LEAST_EMBEDDED:
             yield name, None, f"it needs {LEAST_EMBEDDED} patients"
         else:
-            with warnings.catch_warnings(action="ignore"):  # They comment on seeds and on small samples.
+            # They comment on seeds and on small samples.
+            with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(sys.stderr):
                 library, near = importlib.import_module(name.lower()), min(15, len(scaled) - 2)
                 options = (
                     {"n_neighbors": near} if name == "UMAP" else {"knn": min(5, near), "n_pca": None, "verbose": 0}

@@ -7,10 +7,19 @@ import torch
 from torch.nn import functional
 
 from common.imaging.box import Box
+from common.imaging.grid import Grid
 from common.imaging.organ import Organ, paste
 from common.imaging.separable import Floats, along_axes, linear_basis
 from common.models.organ_net import Block, OrganNet
 from common.models.pooled_moments import CHANNELS_LAST
+
+LESION_MM = 8
+
+
+def finest_needed(network: OrganNet, grid: Grid) -> int:
+    """The last convolution whose cells are no wider than a small lesion."""
+    widths = np.cumprod([grid.spacing_mm_zyx[2], *(block.pool[2] for block in cast(list[Block], list(network.blocks)))])
+    return max(int((widths[:-1] <= LESION_MM).sum()), 1)
 
 
 def grad_cam(network: OrganNet, organ: Organ, layer: int) -> tuple[float, Floats]:

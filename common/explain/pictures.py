@@ -37,7 +37,7 @@ def heat_strip(scan: Floats, spacing_mm_zyx: Sequence[float], heat: Floats | Non
     grey, inside = tiles(scan), tiles(mask) >= 0.5
     warmth = np.zeros_like(grey) if heat is None else tiles(heat).clip(0, 1)
     plain = np.repeat((255 * np.clip(grey / (np.percentile(grey, 99.5) or 1), 0, 1))[..., None], 3, axis=2)
-    share = 0.75 * np.sqrt(warmth)[..., None]
+    share = 0.85 * warmth[..., None]
     warm = (1 - share) * plain + share * 255 * colormaps["autumn"](warmth)[..., :3]
     plain[ndimage.binary_dilation(inside) & ~inside] = OUTLINE
     picture = np.vstack([plain] if heat is None else [plain, warm]).astype(np.uint8)

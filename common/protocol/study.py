@@ -1,6 +1,7 @@
 """The study file."""
 
 import functools
+import re
 from collections import Counter
 from collections.abc import Collection
 from graphlib import CycleError, TopologicalSorter
@@ -106,7 +107,8 @@ class Study(Settings):
 
     def owner_of(self, variable: str) -> str | None:
         """The plug-in whose output this is, if any. The outputs of a plug-in's further models are KEY.MODEL_score."""
-        key = (model_of(variable) or "").partition(".")[0]
+        model = model_of(variable) or ""
+        key = model.partition(".")[0] if re.fullmatch(r"[\w.-]+", model) else None  # It becomes a file's name.
         return key if key in self.plugins and self.plugins[key].predicts else None
 
     def awaits_masks(self, key: str) -> bool:

@@ -9,8 +9,9 @@ from common.imaging.separable import Floats
 from common.protocol.questions import Answer, CollectQuestion, RowQuestion, Visit
 from common.protocol.rows import Factor
 from common.stats.bootstrap import draw_counts, percentile_interval
-from common.stats.estimate import Interval
+from common.stats.estimate import Interval, Unavailable
 
+ONE_CLASS = Unavailable(reason="undefined: every patient is of one class")
 METRICS = ("auc", "accuracy", "sensitivity", "specificity", "f1")
 
 
@@ -117,3 +118,33 @@ class ScoreSite(RowQuestion, CollectQuestion[Performance]):
             return found
         figures = {name: getattr(found, name) for name in METRICS}
         return Performance.model_validate({n: f and {k: round(v, 2) for k, v in f} for n, f in figures.items()})
+
+
+class AucDifference(Answer):
+    difference: Interval | None  # None at a site with one class
+
+
+class BootstrapAucDifference(RowQuestion, CollectQuestion[AucDifference]):
+    sends = "The site's own difference between two scores' AUCs, with the limits of its paired bootstrap"
+    answer_type = AucDifference
+
+    label: str
+    first: str
+    second: str
+
+    def groups(self, masked: bool) -> Sequence[Sequence[Factor]]:
+        return [(Factor.binary(self.label),)]
+
+    def answer(self, visit: Visit) -> AucDifference:
+        labels = visit.rows[self.label] > 0
+
+        def aucs(scores: Floats, counts: Floats) -> Floats:
+            order = np.lexsort((scores, ~labels))
+            positives, negatives = np.split(scores[order], [labels.sum()])
+            return metrics(positives, negatives, None, counts[:, order].astype(float))["auc"]
+
+        first, second = visit.rows.matrix([self.first, self.second])
+        draws = draw_counts(len(labels), visit.random("bootstrap"))
+        return AucDifference(
+            difference=percentile_interval(np.concatenate([aucs(second, c) - aucs(first, c) for c in draws]))
+        )

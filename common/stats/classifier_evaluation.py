@@ -12,7 +12,7 @@ from common.settings import Frozen
 from common.stats.calibration import Calibration, SumRiskBands, calibration
 from common.stats.calls import Calls, SumCalls, pooled_calls
 from common.stats.census import ProposeMerges, Tally
-from common.stats.classification import METRICS, Performance, ScoreSite
+from common.stats.classification import METRICS, ONE_CLASS, Performance, ScoreSite
 from common.stats.estimate import Estimate, Unavailable, attempt
 from common.stats.heterogeneity import Heterogeneity, heterogeneity
 from common.stats.moments import SumMoments
@@ -141,9 +141,8 @@ def _at_sites(run: Run, group: str, question: ScoreSite) -> Conversation[dict[st
 def _site_result(group: str, found: Performance | None, reason: str | None, question: ScoreSite) -> SiteResult:
     if found is None:
         return _unavailable(group, reason)
-    lacking = Unavailable(reason="undefined: every patient is of one class")
     fields = {
-        name: getattr(found, name) or (lacking if question.call or name == "auc" else NO_CALLS) for name in METRICS
+        name: getattr(found, name) or (ONE_CLASS if question.call or name == "auc" else NO_CALLS) for name in METRICS
     }
     counts = {"positives": found.positives, "negatives": found.negatives}
     # One step is the diagonal whatever the scores, and would read as a useless model.

@@ -1,11 +1,12 @@
 """How results report a number, and the intervals that estimators share."""
 
 import math
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import scipy
 
-from common.protocol.plugin import Conversation, Undefined
+from common.protocol.plugin import Answers, Conversation, Undefined
 from common.settings import Frozen
 
 Z = 1.959963984540054  # for 95%
@@ -46,6 +47,18 @@ def attempt(conversation: Conversation[T]) -> Conversation[T | Unavailable]:
         return (yield from conversation)
     except Undefined as why:
         return Unavailable(reason=str(why))
+
+
+def by_site(
+    sites: Iterable[str], answers: Answers[T], figure: Callable[[T], Interval | None], undefined: Unavailable
+) -> dict[str, Estimate]:
+    """Each site's own figure, or why it has none."""
+    return {
+        site: figure(answers.released[site]) or undefined
+        if site in answers.released
+        else Unavailable(reason=answers.withheld[site])
+        for site in sites
+    }
 
 
 def normal(value: float, variance: float) -> Interval:

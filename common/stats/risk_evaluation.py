@@ -10,7 +10,7 @@ from common.settings import Frozen
 from common.stats.calibration import Calibration, SumRiskBands, calibration
 from common.stats.census import ProposeMerges, Tally
 from common.stats.concordance import BootstrapConcordance, SumConcordantPairs
-from common.stats.estimate import Estimate, Interval, Unavailable, attempt
+from common.stats.estimate import Estimate, Interval, Unavailable, attempt, by_site
 from common.stats.heterogeneity import Heterogeneity, heterogeneity
 from common.stats.pairs import Ordering, SumPairs, SumRankedPairs, ordering, ordering_from
 from common.stats.target import Target
@@ -63,10 +63,10 @@ class RiskEvaluation(Frozen):
 
 
 def discrimination(
-    run: Run, who: Who, score: str, years: Sequence[float] = YEARS, by_site: bool = True
+    run: Run, who: Who, score: str, years: Sequence[float] = YEARS, each_site: bool = True
 ) -> Conversation[PooledDiscrimination]:
     who, targets = who.knowing(score, *OUTCOME), [Target(years=year) for year in years]
-    sites = run.sites_for(who) if by_site else []
+    sites = run.sites_for(who) if each_site else []
     pooled: list[SumPairs] = [SumConcordantPairs(who=who, scores=(score,))]
     pooled += [SumRankedPairs(who=who, scores=(score,), target=target) for target in targets]
     found, own, own_aucs = yield from together(
@@ -78,18 +78,9 @@ def discrimination(
     def figures(c_index: Estimate, *aucs: Estimate) -> Discrimination:
         return Discrimination(c_index=c_index, auc_by_year={f"{y:g}": auc for y, auc in zip(years, aucs, strict=True)})
 
-    at_sites = {
-        site: figures(
-            own.released[site].c_index[0] or NO_PAIRS
-            if site in own.released
-            else Unavailable(reason=own.withheld[site]),
-            *(
-                a.released[site].auc or NO_PAIRS if site in a.released else Unavailable(reason=a.withheld[site])
-                for a in own_aucs
-            ),
-        )
-        for site in sites
-    }
+    columns = [by_site(sites, own, lambda said: said.c_index[0], NO_PAIRS)]
+    columns += [by_site(sites, answers, lambda said: said.auc, NO_PAIRS) for answers in own_aucs]
+    at_sites = {site: figures(*(column[site] for column in columns)) for site in sites}
     return PooledDiscrimination(
         **dict(figures(*(each.estimate(score) if isinstance(each, Ordering) else each for each in found))),
         patients=getattr(found[0], "patients", None),

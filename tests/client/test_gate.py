@@ -146,6 +146,7 @@ def ask(sites, name, question, fields, errors=None):
         ("north", "SumLandmarks", {"splits": []}),
         ("north", "SumLandmarks", {"patient": "north-0001"}),
         ("east", "SumLandmarks", {}),
+        ("north", "ScoreSite", {"who": {"splits": ["train"]}, "label": "epe", "score": "epe./../../other_score"}),
         ("north", "ScoreSite", {"who": {"splits": ["train"]}, "label": "epe", "score": "psa"}),
         (
             "north",

@@ -9,8 +9,9 @@ import torch
 
 from benchmarks.tabular import analyse, by_site, cohort
 from client.predict import Models, UserError, patients_of_site, save_patient, single_patient
-from common.explain.grad_cam import grad_cam
+from common.explain.grad_cam import finest_needed, grad_cam
 from common.imaging.box import Box
+from common.imaging.grid import Grid
 from common.imaging.loading import like
 from common.imaging.organ import Organ
 from common.models.organ_net import OrganNet
@@ -163,6 +164,12 @@ def test_a_regression_scores_a_site_that_has_no_images(tmp_path):
     assert {p.patient.id: models.predict(p).scores["fit"] for p in patients} == pytest.approx(
         kept(tmp_path, "s1", "fit")
     )
+
+
+@pytest.mark.parametrize(("spacing", "layer"), [((1, 0.5, 0.5), 6), ((3, 1.5, 1.5), 3), ((10, 10, 10), 1)])
+def test_the_default_layer_is_fine_enough_for_a_lesion(spacing, layer):
+    grid = Grid("prostate", spacing)
+    assert finest_needed(OrganNet(grid.shape), grid) == layer
 
 
 @pytest.mark.parametrize("layer", [2, 8])

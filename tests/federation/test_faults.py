@@ -113,6 +113,14 @@ def test_a_quorum_starts_without_a_site_and_takes_it_in_when_it_comes(running):
     assert running.rosters() == ["abc", "abc", "abcd"]
 
 
+def test_under_a_quorum_analyses_go_on_without_a_site_that_is_away_and_say_so(running):
+    running.clients["d"].die()
+    running.run("abcd", 'quorum = 3\nanalysis = [{kind = "cohort"}]', "rounds = 1").ends()
+    running.start_sites("d")
+    assert list(running.results()["analyses"]["cohort"]["tables"]["site"]["patients"]) == ["a", "b", "c"]
+    assert "Left out of the analyses" in (running.folder / "run/report.html").read_text()
+
+
 def test_the_run_outlives_the_link(running):
     run = running.stall("a", 2)
     running.link.die()

@@ -240,3 +240,16 @@ def test_an_existing_model_is_scored_at_a_new_site_without_training(sites, finis
     assert results(scored)["sites"]["west"] == results(finished)["sites"]["west"]
     assert "Train" not in (sites / "state/west/audit.jsonl").read_text()
     assert "An existing eight-layer 3D network was scored" in write_report(scored).read_text()
+
+
+def test_an_analysis_of_a_finished_runs_scores_needs_no_training_or_scoring(finished, tmp_path, monkeypatch):
+    copy = shutil.copytree(finished.parent, tmp_path / "copy")
+    monkeypatch.setattr("common.tasks.organ.questions.network_with", pytest.fail)
+    run(copy / "sites", extra='analysis = [{kind = "roc", outcome = "epe", scores = ["epe_score", "psa"]}]')
+    added = json.loads((copy / "run/results.json").read_text())["analyses"]["roc"]
+    assert added["post_hoc"]
+    assert (
+        added["scores"]["epe_score"]["sites"]["west"]["auc"]["value"]
+        == results(finished)["sites"]["west"]["auc"]["value"]
+    )
+    assert (results(copy / "run"), model_bytes(copy / "run")) == (results(finished), model_bytes(finished))

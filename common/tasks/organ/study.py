@@ -8,6 +8,7 @@ from pydantic import Field
 from scipy.special import expit, logit
 
 from common.errors import UserError
+from common.explain.grad_cam import finest_needed
 from common.imaging.measures import Typical
 from common.imaging.nyul import PERCENTILES
 from common.models.organ_net import OrganNet
@@ -43,7 +44,9 @@ def train_and_score(task: OrganTask, run: Run) -> Conversation[ClassifierResult]
         run.collect(DescribeDevice(), run.study.sites),
         _train(task, run, start) if task.rounds else nothing((start, Training())),
     )
-    info = model.info.model_copy(update={"explain_layer": task.explain_layer})
+    info = model.info.model_copy(
+        update={"explain_layer": task.explain_layer or finest_needed(model.network, task.grid)}
+    )
     weights, label = flatten(state_tensors(model.network)), task.needs().label_variable
     keep = questions.KeepScores(landmarks=info.landmarks, threshold_logit=logit(info.threshold))
     scored = yield from run.collect(keep, run.study.sites, weights)

@@ -45,7 +45,7 @@ class OrganTask(NetworkTask):
     threshold: Literal["half", "validation"] = "half"
 
     explain: StrictBool = True
-    explain_layer: Annotated[StrictInt, Field(ge=1, le=8)] = 8
+    explain_layer: Annotated[StrictInt, Field(ge=1, le=8)] | None = None
 
     @property
     def grid(self) -> Grid:

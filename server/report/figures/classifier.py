@@ -35,7 +35,8 @@ def roc_curves(pooled: Mapping[str, Json], sites: Mapping[str, Json], title: str
         axes.plot(
             curve["false_positive_rate"],
             curve["true_positive_rate"],
-            ("-" if main else "--") + ("." if curve["coarsened"] else ""),
+            linestyle="-" if main else "--",
+            marker="." if curve["coarsened"] else "",
             color=colour(index) if main or few else "lightgrey",
             linewidth=2 if main else 1,
             zorder=3 if main else 2,

@@ -10,7 +10,7 @@ LINE_INCHES = 0.17
 BOX = {"boxstyle": "round,pad=0.6", "facecolor": "#f2f5f8", "edgecolor": GREY}
 
 
-def patient_flow(excluded: Sequence[str], eligible: str, arms: Mapping[str, Sequence[str]]) -> Figure:
+def patient_flow(everyone: str, excluded: Sequence[str], eligible: str, arms: Mapping[str, Sequence[str]]) -> Figure:
     """`arms` has the lines of each box into which the eligible patients go."""
     upper = 0.9 + len(excluded) * LINE_INCHES if excluded else 0
     lower = 0.75 + LINE_INCHES * max(map(len, arms.values()), default=0)
@@ -26,7 +26,7 @@ def patient_flow(excluded: Sequence[str], eligible: str, arms: Mapping[str, Sequ
         axes.annotate("", end, start, arrowprops={"arrowstyle": "-|>", "color": GREY, "shrinkA": 0, "shrinkB": 0})
 
     if excluded:
-        box(0.5, 0.15, ["Patients in the sites' tables"])
+        box(0.5, 0.15, [everyone])
         box(0.6, 0.6, excluded, "left")
         arrow((0.5, 0.37), (0.5, upper + 0.07))
         arrow((0.5, 0.68), (0.59, 0.68))

@@ -36,6 +36,8 @@ def survival_curves(panels: Mapping[str, Json], heading: str, per_row: int) -> F
 
 def _panel(axes: Axes, panel: Json, years: float) -> None:
     ticks = np.arange(0, years + 1e-9, 1 if years <= 6 else 2 if years <= 11 else 3)
+    if ends := {month for curve in panel["groups"].values() if curve["coarsened"] for month in curve["months"]}:
+        ticks = np.array([0, *sorted(month // 12 for month in ends if month % 12 == 0)])
     axes.set(xticks=ticks, yticks=(0, 0.25, 0.5, 0.75, 1))
     groups, place = panel["groups"], axes.get_xaxis_transform()
     shades = np.linspace(0, 3 + (len(groups) > 3), len(groups)).round().astype(int)
@@ -43,23 +45,25 @@ def _panel(axes: Axes, panel: Json, years: float) -> None:
     for index, (name, curve) in enumerate(groups.items()):
         tint = RISING[shades[index]] if len(groups) <= len(RISING) else colour(index)
         times = np.array([0, *curve["months"]]) / 12
-        marker = "." if curve["coarsened"] else ""
-        axes.step(times, [1, *curve["survival"]], where="post", color=tint, marker=marker, label=name, linewidth=1.3)
-        axes.fill_between(times, [1, *curve["low"]], [1, *curve["high"]], step="post", color=tint, alpha=0.12, lw=0)
+        survival, low, high = ([1, *curve[key]] for key in ("survival", "low", "high"))
+        if curve["coarsened"]:  # Nothing is known between its points.
+            axes.plot(times, survival, ".--", color=tint, label=name, linewidth=1.3)
+            axes.fill_between(times, low, high, color=tint, alpha=0.12, lw=0)
+        else:
+            axes.step(times, survival, where="post", color=tint, label=name, linewidth=1.3)
+            axes.fill_between(times, low, high, step="post", color=tint, alpha=0.12, lw=0)
         at_risk = [*curve["at_risk"], curve["unending"]]
         for tick in ticks:
-            # Between the ends of a coarsened curve's intervals, the number is not known.
-            if not (tick and curve["coarsened"]) or 12 * tick in curve["months"]:
-                left = at_risk[np.searchsorted(curve["months"], 12 * tick, "right")]
-                height = -(0.67 + index * LINE_INCHES) / CURVE_INCHES
-                axes.text(tick, height, f"{left:,}", transform=place, size=7.5, color=tint, ha="center", va="center")
+            left = at_risk[np.searchsorted(curve["months"], 12 * tick, "right")]
+            height = -(0.67 + index * LINE_INCHES) / CURVE_INCHES
+            axes.text(tick, height, f"{left:,}", transform=place, size=7.5, color=tint, ha="center", va="center")
     test = None if is_missing(panel["log_rank"]) else f"Log-rank {p_in_words(panel['log_rank'])}"
     falls_early = any(
         s < 0.4 and m < 5 * years for c in groups.values() for m, s in zip(c["months"], c["survival"], strict=True)
     )
     corner: Any = "best" if falls_early else "lower left"
     legend = axes.legend(loc=corner, title=test, title_fontsize=8, fontsize=7.5, handlelength=1.2, labelspacing=0.2)
-    legend.set(alignment="left", frame_on=True)
+    legend.set(alignment="left", frame_on=True, zorder=1.5)
     legend.get_frame().set(alpha=0.7, linewidth=0)
 
 

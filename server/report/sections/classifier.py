@@ -151,6 +151,13 @@ def roc(key: str, result: Json) -> Blocks:
             "On the patients who have both. AUCs are compared on pairs that share a site. The NRI is category-free.",
             labels=2,
         )
+        own: Rows = [
+            [title(c["second"]), site, estimate(found, 3)]
+            for c in result["comparisons"]
+            for site, found in c["sites"].items()
+        ]
+        caption = "The same at each site, by its paired bootstrap"
+        yield Table(f"{key}_site_differences", caption, ["Score", "Site", "Difference in AUC"], own, labels=2)
 
 
 def trees(key: str, result: Json) -> Blocks:

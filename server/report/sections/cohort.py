@@ -112,8 +112,10 @@ def _flow(key: str, result: Json, by_split: Json, tasks: Json) -> Figure:
             if known := by_split["lines"].get(name, {}).get("cells", {}).get(split, {}).get("known"):
                 lines.append(f"{words}: {known:,}")
         arms[f"{sentence(split)}: {patients:,}"] = lines
-    eligible = f"Eligible patients: {sum(by_split['patients'].values()):,}"
-    draw = partial(patient_flow, ["Not eligible:", *excluded] if excluded else [], eligible, arms)
+    total = sum(by_split["patients"].values())
+    eligible = f"Eligible patients: {total:,}"
+    everyone = f"Patients in the sites' tables: {'over ' * bool(hidden)}{total + reasons.total():,}"
+    draw = partial(patient_flow, everyone, ["Not eligible:", *excluded] if excluded else [], eligible, arms)
     caption = "Patient flow. A task's number is of the patients who had its label and usable images."
     return Figure(f"{key}_flow", caption, draw, wide=True)
 

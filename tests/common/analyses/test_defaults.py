@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.default_analysis import hospital, run_study
+from benchmarks.odd_cohorts import odd_study
 from server.report.page import write_report
 from tests.references import close, cox
 
@@ -84,3 +85,8 @@ def test_the_report_has_it_all_and_leads_with_unseen_patients(study):
     assert [name for name in wanted if name not in drawn] == []
     row = next(csv.DictReader((folder / "tables/biomarker_cox_terms.csv").read_text().splitlines()))
     assert float(row["Hazard ratio high"]) == results["analyses"]["biomarker_cox"]["terms"]["epe_call"]["ratio"]["high"]
+
+
+@pytest.mark.parametrize("seed", [0, 4, 12])
+def test_tiny_and_gappy_sites_still_get_a_report(tmp_path, seed):
+    assert "What is withheld or undefined" in odd_study(tmp_path, seed).read_text()

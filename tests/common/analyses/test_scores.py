@@ -55,6 +55,9 @@ def test_delong_within_sites_and_pooled(study):
     found = results["roc"]["comparisons"][0]["auc"]
     assert values(found["difference"]) == close([difference, *stats.norm.interval(0.95, difference, error)], 1e-4)
     assert found["p"] == pytest.approx(2 * stats.norm.sf(abs(difference) / error), rel=0.02)
+    own = results["roc"]["comparisons"][0]["sites"]["s0"]
+    limits = stats.norm.interval(0.95, aucs[0] @ signs, np.sqrt(covariances[0] @ signs @ signs))
+    assert (own["value"], [own["low"], own["high"]]) == (close(aucs[0] @ signs), close(limits, 0.008))
     (_, auc), covariance, _ = delong(frame, ["noisy", "x"])
     limits = special.expit(stats.norm.interval(0.95, special.logit(auc), np.sqrt(covariance[1, 1]) / (auc * (1 - auc))))
     assert values(results["roc"]["scores"]["b_probability"]["pooled"]["everyone"]["auc"]) == close([auc, *limits], 5e-4)
