@@ -8,7 +8,7 @@ import client.run_state
 import common.tasks.rounds
 from common.errors import UserError
 from common.storage import digest, write_arrays
-from common.tasks import organ_questions
+from common.tasks.organ import questions as organ_questions
 from tests.studies import COMMANDS, command, edit_table, model_bytes, patients, run
 
 

@@ -27,7 +27,8 @@ from common.tasks.scorer import Finding
 # The pieces that are kept, and the least and the most mL that the organ can be. The vesicles are a pair.
 PIECES: dict[OrganName, int] = {"prostate": 1, "seminal_vesicle": 2}
 PLAUSIBLE_ML: dict[OrganName, tuple[float, float]] = {"prostate": (8, 400), "seminal_vesicle": (0.5, 100)}
-LEAST_CONFIDENCE = 0.8  # the mean probability inside what is kept
+# The mean probability inside what is kept. A small organ has more of its voxels at its border.
+LEAST_CONFIDENCE: dict[OrganName, float] = {"prostate": 0.85, "seminal_vesicle": 0.8}
 LEAST_SHARE = 0.6  # of all that is outlined, in what is kept
 CENTRE_REACH_MM = 35  # A scan of the prostate is centred on it, so in plane the gland comes this near to the middle.
 VESICLE_REACH_MM = 12  # from the gland
@@ -123,4 +124,4 @@ def _main_pieces(chance: Floats, allowed: Any, organ: OrganName, step: Floats) -
         return kept, f"it finds {volume_ml:.1f} mL"
     if kept.sum() < LEAST_SHARE * sizes.sum():
         return kept, "it finds several"
-    return kept, "it is unsure of its outline" if chance[kept].mean() < LEAST_CONFIDENCE else None
+    return kept, "it is unsure of its outline" if chance[kept].mean() < LEAST_CONFIDENCE[organ] else None
