@@ -52,7 +52,7 @@ def speed():
     folder = OUT / "full_size"
     for kind, organ in (("epe", "prostate"), ("svi", "seminal_vesicle")):
         grid, info = Grid(organ), read_json(demo() / f"models/{kind}/model.json")
-        write_json(folder / kind / "model.json", info | {"grid": vars(grid)})
+        write_json(folder / kind / "model.json", info | {"grid": vars(grid), "explain_layer": 6})
         write_arrays(
             folder / kind / "model.safetensors", {k: v.numpy() for k, v in OrganNet(grid.shape).state_dict().items()}
         )

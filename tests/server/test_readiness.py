@@ -2,7 +2,8 @@ import pytest
 
 from common.errors import UserError
 from common.protocol.plugin import Answers
-from common.tasks.rounds import Loss, Position, Round, _validated
+from common.tasks.local_training import Loss
+from common.tasks.rounds import Position, Round, _validated
 from common.tasks.schedule import Plateau
 from server.report.page import write_report
 from tests.studies import SMALL, edit_table, patients, replace_in, results, run

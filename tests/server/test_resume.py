@@ -63,7 +63,7 @@ def test_a_real_process_killed_in_each_round_ends_with_the_same_bytes(sites, fin
 
 def test_a_finished_run_is_neither_trained_nor_scored_again(sites, monkeypatch):
     before = outputs(run(sites, rounds=1))
-    for question in organ_questions.QUESTIONS:
+    for question in (*organ_questions.TRAINING_QUESTIONS, *organ_questions.QUESTIONS):
         monkeypatch.setattr(question, "answer", None)
     assert outputs(run(sites, rounds=1)) == before
 
