@@ -61,7 +61,7 @@ class OrganModel:
             warnings.append(f"the {info.grid.organ_name} is larger than the network's grid, and was cropped")
         step, shape = arrays["step_zyx"], exam.scan.GetSize()[::-1]
         on_scan = ndimage.affine_transform(
-            heat, 1 / step, -(arrays["start_zyx"] + arrays["first_zyx"]) / step, shape, order=1
+            heat, 1 / step, -(arrays["start_zyx"] + arrays["first_zyx"]) / step, shape, order=1, mode="grid-constant"
         )
         heat_map = like(exam.scan, on_scan / (on_scan.max() or 1))
         return Finding({f"{info.name}_{name}": float(value) for name, value in outputs.items()}, warnings, heat_map)

@@ -9,7 +9,7 @@ from common.explain.features import cluster, embeddings
 
 RANDOM = np.random.default_rng(0)
 LABELS = np.arange(60) % 3 == 0
-FEATURES = RANDOM.normal(LABELS[:, None] * RANDOM.normal(size=40), 1) * RANDOM.lognormal(size=40)
+FEATURES = RANDOM.normal(LABELS[:, None] * RANDOM.normal(size=40), 0.3) * RANDOM.lognormal(size=40)
 LEARNT = np.arange(60) < 40
 
 
