@@ -57,7 +57,7 @@ def results(folder, kind="epe"):
 
 
 def model_bytes(folder):
-    files = sorted(folder.glob("models/*/*"))
+    files = sorted(folder.glob("models/*/model.*"))
     assert files
     return {str(file.relative_to(folder)): file.read_bytes() for file in files}
 

@@ -214,7 +214,7 @@ def test_the_dashboard_in_a_browser(federation):
         page.goto(federation.status()["dashboard"])
         expect(page.locator("#sites .online")).to_have_count(3)
         expect(page.locator("figure polyline")).to_have_count(2 * len(TASKS))
-        expect(page.locator("figcaption").first).to_contain_text("round 3 of 3")
+        expect(page.locator("figcaption", has_text="EPE")).to_contain_text("round 3 of 3")
         federation.clients["east"].die()
         expect(page.locator("#sites tr", has_text="east")).to_contain_text("offline", timeout=30_000)
         page.get_by_role("link", name="Report").click()
