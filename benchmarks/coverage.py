@@ -49,7 +49,7 @@ def answer(ask, sites):
     total = sum(np.concatenate([[], *map(np.ravel, question.terms(rows))]) for rows in sites.values())
     tables = [np.array([rows.counts(factors) for rows in sites.values()]) for factors in question.groups(masked=True)]
     tally = [(counts.sum(axis=0), (counts > 0).sum(axis=0)) for counts in tables]
-    return Pool(list(sites), True, {}, None, sum(map(len, sites.values())), total, tally)
+    return Pool({}, None, sum(map(len, sites.values())), total, tally)
 
 
 def estimates():

@@ -1,7 +1,6 @@
 """The preprocessing cache. An entry's name is a digest of all that it was computed from."""
 
 import functools
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from common.errors import ImageError, UserError
 from common.imaging.recipes import Recipe
 from common.imaging.sources import IMAGE_NAMES, ImageKey, MaskSource, ScanSource
 from common.parallel import on_all_cores
-from common.storage import Arrays, digest, read_arrays, write_arrays
+from common.storage import Arrays, digest, file_digest, read_arrays, write_arrays
 
 # Raise this when preprocessing changes its results.
 PREPROCESSING_VERSION = 3
@@ -102,7 +101,7 @@ class Cache:
 
         def compute() -> Arrays:
             try:
-                return {"digest": _as_array(digest(*sorted(map(_file_digest, source.files))))}
+                return {"digest": _as_array(digest(*sorted(map(file_digest, source.files))))}
             except OSError as error:
                 raise ImageError(f"cannot read {error.filename}: {error.strerror}") from error
 
@@ -120,11 +119,6 @@ class Cache:
         arrays = compute()
         write_arrays(entry, arrays)
         return arrays
-
-
-def _file_digest(file: str) -> bytes:
-    with Path(file).open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").digest()
 
 
 def _as_array(hex_digest: str) -> Any:

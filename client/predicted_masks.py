@@ -1,6 +1,5 @@
 """Masks that a segmentation model made for this site, and the admin's review of them. A site's own always win."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +14,7 @@ from common.imaging.grid import OrganName
 from common.imaging.recipes import WholeScan
 from common.imaging.sources import MaskSource, ScanSource
 from common.protocol.questions import MaskOrigin, Outliner
-from common.storage import read_arrays, read_json, write_json
+from common.storage import file_digest, read_arrays, read_json, write_json
 
 if TYPE_CHECKING:
     from common.imaging.exam import Exam
@@ -53,7 +52,7 @@ class PredictedMasks:
 
     def origin(self, patient: str, organ: OrganName) -> MaskOrigin | Literal["rejected"]:
         """A verdict holds for the file that it was given on. A file that the admin has saved over is reviewed."""
-        now, said = _file_digest(self.file(patient, organ)), self._verdicts.get(patient, {}).get(organ, {})
+        now, said = file_digest(self.file(patient, organ)).hex(), self._verdicts.get(patient, {}).get(organ, {})
         if said.get("file") == now:
             return "rejected" if said["verdict"] == "rejected" else "reviewed"
         return "unreviewed" if self.made[patient][organ].get("file") == now else "reviewed"
@@ -66,7 +65,7 @@ class PredictedMasks:
         for (patient, organ), verdict in verdicts.items():
             self._verdicts.setdefault(patient, {})[organ] = {
                 "verdict": verdict,
-                "file": _file_digest(self.file(patient, organ)),
+                "file": file_digest(self.file(patient, organ)).hex(),
             }
         write_json(self.folder / "review.json", {"patients": self._verdicts})
 
@@ -115,7 +114,7 @@ class PredictedMasks:
                     mask = mask_of(organ)
                     self.folder.mkdir(parents=True, exist_ok=True)
                     sitk.WriteImage(mask, self.file(patient, organ))
-                    entry["file"] = _file_digest(self.file(patient, organ))
+                    entry["file"] = file_digest(self.file(patient, organ)).hex()
                 except ImageError as error:
                     entry["failed"] = str(error)
         write_json(self.folder / "predicted.json", {"patients": self.made})
@@ -142,7 +141,3 @@ def _exam(t2: ScanSource, masks: Mapping[Any, MaskSource]) -> "Exam":
     from common.imaging.exam import Exam
 
     return Exam(t2, masks)
-
-
-def _file_digest(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()

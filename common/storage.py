@@ -31,6 +31,11 @@ def digest(*parts: object) -> str:
     return total.hexdigest()
 
 
+def file_digest(file: str | Path) -> bytes:
+    with Path(file).open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()
+
+
 def make_private(folder: Path) -> None:
     """Make the folder, or the one that is there, readable by its owner only."""
     folder.mkdir(parents=True, exist_ok=True)

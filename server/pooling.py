@@ -32,13 +32,14 @@ def pool(ask: Ask, item: Item, sites: Sequence[str], least: int, journal: Journa
         return saved
 
     if not sites:
-        return Pool((), False, {}, "undefined: there are no such patients")
+        return Pool({}, "undefined: there are no such patients")
     if len(sites) < MIN_ROSTER:
         found = yield from add(AddingInTheClear, "answer", item.subject, 1, question.length)
         withheld, (patients, *statistics) = found["withheld"], found["total"]
-        inside = [site for site in sites if site not in withheld]
-        refusal = None if inside else f"{next(iter(withheld.values()))}, at {' and at '.join(sites)}"
-        return Pool(inside, False, withheld, refusal, round(patients), np.array(statistics))
+        refusal = (
+            None if len(withheld) < len(sites) else f"{next(iter(withheld.values()))}, at {' and at '.join(sites)}"
+        )
+        return Pool(withheld, refusal, round(patients), np.array(statistics))
 
     groups = question.groups(masked=True)
     shapes = [(2, *(factor.size for factor in factors)) for factors in groups]
@@ -55,6 +56,6 @@ def pool(ask: Ask, item: Item, sites: Sequence[str], least: int, journal: Journa
     if smallest < least and (question.length or patients < least):
         refusal = f"withheld: {'a group has' if patients >= least else 'there are'} fewer than {least} patients in all"
     if refusal or not question.length:
-        return Pool(sites, True, {}, refusal, int(patients), tally=tally)
+        return Pool({}, refusal, int(patients), tally=tally)
     found = yield from add(Adding, "answer", item.subject, smallest, question.length)
-    return Pool(sites, True, {}, None, int(patients), np.array(found["total"][1:]), tally)
+    return Pool({}, None, int(patients), np.array(found["total"][1:]), tally)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from common.analyses.analysis import Binary
 from common.analyses.regression import Fit, Regression
-from common.protocol.plugin import Conversation, Run
+from common.protocol.plugin import Conversation, Run, nothing
 from common.protocol.questions import Question
 from common.protocol.rows import Who
 from common.stats import classifier_evaluation
@@ -45,8 +45,7 @@ class Logistic(Regression):
         return LogisticFit(**dict(fit), auc_within_sites=found.estimate(full) if isinstance(found, Ordering) else found)
 
     def predictor(self, run: Run, who: Who, linear: Linear) -> Conversation[Predictor]:
-        yield from ()
-        return Predictor(linear=linear)
+        return nothing(Predictor(linear=linear))
 
     def evaluation(self, run: Run) -> Conversation[Evaluation]:
         return evaluate_classifier(run, self.outcome, Outputs.of(self.key))

@@ -54,8 +54,6 @@ class Total:
 class Pool:
     """The total of a pooled question."""
 
-    sites: Sequence[str]  # those that are in it
-    masked: bool
     withheld: Mapping[str, str]  # the reason, by site that has such patients
     refusal: str | None = None  # why there is no total
     patients: int = 0
@@ -207,6 +205,10 @@ class Plugin(Settings):
     def private_round(self, patients: int) -> tuple[Steps, int]:
         """Under `[privacy]`: a round's steps at a site with this many training patients, and the number of rounds."""
         raise NotImplementedError
+
+
+def reasons_in_words(by_site: Mapping[str, str]) -> str:
+    return "; ".join(f"{site}: {reason}" for site, reason in by_site.items())
 
 
 def nothing(result: Any = None) -> Conversation[Any]:

@@ -5,7 +5,7 @@ from typing import get_args
 
 from common.clinical.patient import Split
 from common.protocol.masking import MIN_ROSTER
-from common.protocol.plugin import Answers, Conversation, Plugin, Run, together
+from common.protocol.plugin import Answers, Conversation, Plugin, Run, reasons_in_words, together
 from common.protocol.readiness import Readiness
 from common.protocol.rows import Who
 from common.tasks.counting import CountPatients, Patients
@@ -40,7 +40,7 @@ def too_few(counts: Answers[Patients]) -> dict[str, str]:
 def training_problems(run: Run, counts: Answers[Patients]) -> Iterator[str]:
     few = too_few(counts)
     could_train = [site for site in run.study.train_sites if site not in few]
-    reasons = "; ".join(f"{site}: {reason}" for site, reason in few.items())
+    reasons = reasons_in_words(few)
     if not could_train:
         yield f"No site has enough training patients for {run.key} ({reasons}). Add patients or sites."
     elif run.study.masks_updates and len(could_train) < MIN_ROSTER:

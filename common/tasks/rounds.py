@@ -8,7 +8,7 @@ from pydantic import Field
 from common.console import progress_bar, say
 from common.errors import UserError
 from common.imaging.separable import Floats
-from common.protocol.plugin import Answers, Conversation, Run, Total, together
+from common.protocol.plugin import Answers, Conversation, Run, Total, reasons_in_words, together
 from common.protocol.questions import CollectQuestion, TrainQuestion
 from common.settings import Frozen
 from common.storage import digest, read_arrays, write_arrays
@@ -62,10 +62,6 @@ class NetworkResult(Training):
     devices: Mapping[str, str]
     ineligible: Mapping[str, Excluded | str]
     notes: tuple[str, ...]
-
-
-def reasons_in_words(by_site: Mapping[str, str]) -> str:
-    return "; ".join(f"{site}: {reason}" for site, reason in by_site.items())
 
 
 def train_rounds(

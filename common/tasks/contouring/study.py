@@ -11,7 +11,7 @@ from common.imaging.grid import OrganName
 from common.imaging.measures import NAMES, Typical
 from common.imaging.separable import Floats
 from common.models.weights import filled, flatten, state_tensors
-from common.protocol.plugin import Conversation, Run, nothing, together
+from common.protocol.plugin import Conversation, Run, nothing, reasons_in_words, together
 from common.protocol.readiness import Readiness
 from common.protocol.rows import GROUPS
 from common.stats.estimate import Estimate
@@ -24,7 +24,7 @@ from common.tasks.local_training import DescribeDevice
 from common.tasks.model_files import provenance, require_unseen
 from common.tasks.publishing import publish
 from common.tasks.readiness import assess_patients
-from common.tasks.rounds import NetworkResult, Training, reasons_in_words, train_rounds
+from common.tasks.rounds import NetworkResult, Training, train_rounds
 from common.tasks.segmentation import Segmentation
 
 

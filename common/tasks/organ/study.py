@@ -13,7 +13,7 @@ from common.imaging.measures import Typical
 from common.imaging.nyul import PERCENTILES
 from common.models.organ_net import OrganNet
 from common.models.weights import filled, flatten, state_tensors
-from common.protocol.plugin import Conversation, Run, Total, nothing, together
+from common.protocol.plugin import Conversation, Run, Total, nothing, reasons_in_words, together
 from common.stats.classifier_evaluation import Evaluation, evaluate_kept
 from common.stats.estimate import Test, Unavailable
 from common.stats.site_counts import collect_shielded
@@ -27,7 +27,7 @@ from common.tasks.organ.explaining import explain_at_sites
 from common.tasks.organ.model import OrganInfo, OrganModel
 from common.tasks.organ.task import OrganTask
 from common.tasks.publishing import publish
-from common.tasks.rounds import NetworkResult, Training, reasons_in_words, train_rounds
+from common.tasks.rounds import NetworkResult, Training, train_rounds
 
 
 class ClassifierResult(Evaluation, NetworkResult):
