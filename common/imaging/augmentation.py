@@ -12,6 +12,7 @@ import torch
 
 from common.imaging.grid import PUBLISHED_SPACING_MM_ZYX, Grid
 from common.imaging.organ import Organ
+from common.imaging.precision import full_precision
 from common.imaging.separable import Floats, along_axes, linear_basis
 from common.imaging.warp import CONTROL_POINTS, Warp, warp
 
@@ -57,6 +58,13 @@ def draw(random: np.random.Generator, grid: Grid, probability: float) -> Augment
 
 
 def augment(organ: Organ, grid: Grid, drawn: Augmentation) -> Organ:
+    """Apply one draw. The result is the same inside and outside autocast."""
+    with full_precision(organ.voxels.device):
+        changed = _with_intensities_changed(organ, grid, drawn)
+    return warp(changed, grid, drawn.warp) if drawn.warp else changed
+
+
+def _with_intensities_changed(organ: Organ, grid: Grid, drawn: Augmentation) -> Organ:
     voxels = organ.voxels
     positions = [np.arange(s.start, s.stop) for s in organ.box.slices]
 
@@ -79,8 +87,7 @@ def augment(organ: Organ, grid: Grid, drawn: Augmentation) -> Organ:
     if drawn.noise_std:
         generator = torch.Generator(voxels.device).manual_seed(drawn.noise_seed)
         voxels = voxels.new_empty(voxels.shape).normal_(0, drawn.noise_std, generator=generator).add_(voxels)
-    changed = Organ(voxels * organ.voxels.sign().abs_(), organ.box)
-    return warp(changed, grid, drawn.warp) if drawn.warp else changed
+    return Organ(voxels * organ.voxels.sign().abs_(), organ.box)
 
 
 def _blur(length: int, sigma: float) -> Floats:

@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 from common.imaging.nyul import SCALE, standardise
+from common.imaging.precision import full_precision
 from common.imaging.separable import Floats
 from common.storage import Arrays
 
@@ -40,7 +41,8 @@ def lesion_patches(cutout: Arrays, landmarks: Floats, margin_mm: float, side: in
     shares = (limits / np.array(t2.shape[1:])[:, None])[:, ::-1]
     stretch = np.diff(shares) * (np.eye(2) if warp is None else warp)
     affine = torch.from_numpy(np.concatenate([stretch, shares.sum(axis=2, keepdims=True) - 1], axis=2)).float()
-    grid = functional.affine_grid(affine, [len(levels), 1, side, side], align_corners=False)
+    with full_precision(affine.device):
+        grid = functional.affine_grid(affine, [len(levels), 1, side, side], align_corners=False)
     images, mask = np.stack([t2[levels], adc[levels]], axis=1), (numbered[levels] == numbers[:, None, None])[:, None]
     channels = [
         functional.grid_sample(torch.from_numpy(values).float(), grid, mode, "border", align_corners=False)

@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional
 
 from common.imaging.box import Shape
+from common.imaging.precision import full_precision
 from common.imaging.separable import Floats
 
 ANYWHERE = 0.2  # the share of patches that are not put near the gland
@@ -45,8 +46,10 @@ def _sample(volumes: torch.Tensor, centre: Floats, steps: Floats, patch: Shape) 
     """Column k of `steps` is how far one voxel of the patch along axis k moves in the volume."""
     shape = np.array(volumes.shape[1:])
     theta = np.column_stack([(steps * patch / shape[:, None])[::-1, ::-1], ((2 * centre + 1) / shape - 1)[::-1]])
-    grid = functional.affine_grid(torch.from_numpy(theta)[None].to(volumes), [1, 1, *patch], align_corners=False)
-    return functional.grid_sample(volumes[None], grid, align_corners=False)[0]
+    affine = torch.from_numpy(theta)[None].to(volumes.device, torch.float32)
+    with full_precision(volumes.device):
+        grid = functional.affine_grid(affine, [1, 1, *patch], align_corners=False)
+        return functional.grid_sample(volumes[None].float(), grid, align_corners=False)[0]
 
 
 def _recoloured(image: torch.Tensor, random: np.random.Generator) -> torch.Tensor:

@@ -9,6 +9,7 @@ from torch.nn import functional
 from common.imaging.box import Box
 from common.imaging.grid import Grid
 from common.imaging.organ import Organ
+from common.imaging.precision import full_precision
 from common.imaging.separable import Floats, along_axes, cubic_basis
 
 CONTROL_POINTS = 7
@@ -28,7 +29,8 @@ class Warp:
 
 def warp(organ: Organ, grid: Grid, how: Warp) -> Organ:
     if how.displacements_mm is not None or how.degrees.any() or (how.scales != 1).any():
-        organ = _resample(organ, grid, how)
+        with full_precision(organ.voxels.device):
+            organ = _resample(organ, grid, how)
     if how.flip:
         box, width = organ.box, grid.shape[2]
         mirrored = Box((*box.start[:2], width - box.stop[2]), (*box.stop[:2], width - box.start[2]))
