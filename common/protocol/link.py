@@ -8,7 +8,7 @@ from pydantic import Field
 from common.keys import PublicKeys
 from common.settings import Frozen, Name
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 ENROL = "/v1/enrol"
 
 PROTOCOL_HEADER = "prostafed-protocol"
