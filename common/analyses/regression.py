@@ -125,7 +125,8 @@ class Regression(PartedAnalysis):
         fit, predictor = yield from together(self.appraise(run, who, fit, full, base), self.predictor(run, who, full))
         yield from run.collect(KeepPredictions(model=self.key, predictor=predictor), run.sites)
         result = {"sample": "training", "subgroup": None, **dict(fit), **dict((yield from self.evaluation(run)))}
-        yield from publish(run, FitInfo(**provenance(run, run.sites_for(who)), predictor=predictor), {}, result)
+        info = FitInfo(**provenance(run, run.sites_for(who)), predictor=predictor)
+        yield from publish(run, info, {}, result, dict.fromkeys(info.training_sites, who))
         return {**result, "threshold": predictor.cut, "parts": []}
 
     @classmethod

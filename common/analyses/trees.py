@@ -114,7 +114,7 @@ class Trees(Analysis):
         info = TreesInfo(**provenance(run, sites), factors=tuple(factors), probabilities=tuple(chances))
         yield from run.collect(KeepTreePredictions(info=info), run.sites)
         evaluation = yield from evaluate_classifier(run, self.outcome, Outputs.of(self.key))
-        yield from publish(run, info, {}, evaluation)
+        yield from publish(run, info, {}, evaluation, dict.fromkeys(sites, who))
         importance = dict(zip(self.covariates, importances.tolist(), strict=True))
         return {"patients": int(counts.sum()), "importance": importance, **dict(evaluation)}
 

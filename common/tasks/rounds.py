@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from pydantic import Field
 
+from common.clinical.patient import Split
 from common.console import progress_bar, say
 from common.errors import UserError
 from common.imaging.separable import Floats
@@ -12,6 +13,7 @@ from common.protocol.encoding import MAX_NARROW_SITES
 from common.protocol.halves import pack, unpack
 from common.protocol.plugin import Answers, Conversation, Run, Total, reasons_in_words, together
 from common.protocol.questions import CollectQuestion, SumQuestion, TrainQuestion
+from common.protocol.rows import Who
 from common.settings import Frozen
 from common.storage import digest, read_arrays, write_arrays
 from common.tasks.exclusions import Excluded
@@ -63,6 +65,15 @@ class Training(Frozen):
     def sites_seen(self) -> list[str]:
         """Validation patients choose the model, so their sites are not held out from it either."""
         return [*self.training_patients, *self.validation_patients]
+
+    @property
+    def learnt_from(self) -> dict[str, Who]:
+        """By site, the patients that trained the model or chose it."""
+        counts: dict[Split, Mapping[str, int]] = {
+            "train": self.training_patients,
+            "validation": self.validation_patients,
+        }
+        return {site: Who(splits=tuple(split for split in counts if site in counts[split])) for site in self.sites_seen}
 
 
 class NetworkResult(Training):

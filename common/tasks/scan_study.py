@@ -80,7 +80,8 @@ class Method:
             **{"devices": {site: str(device) for site, device in devices.released.items()}, "ineligible": excluded},
             **{"masks": masks, "notes": tuple(run.notes)},
         )
-        yield from publish(run, model.info, model.network.state_dict(), result)
+        learnt_from = {} if existing else dict.fromkeys(model.info.training_sites, task.in_sample_patients)
+        yield from publish(run, model.info, model.network.state_dict(), result, learnt_from, task.start_from)
         return result
 
     def _existing(self, task: ScanTask, run: Run) -> ScanModel[Any] | None:

@@ -13,7 +13,7 @@ from common.imaging.recipes import Recipe
 from common.protocol.plugin import Conversation, Plugin, Run
 from common.protocol.questions import Needs, Question
 from common.protocol.readiness import Readiness
-from common.protocol.rows import THIRD, TRAINING, Who
+from common.protocol.rows import IN_SAMPLE, THIRD, TRAINING, Who
 from common.settings import Frozen
 
 if TYPE_CHECKING:
@@ -58,6 +58,11 @@ class ScanTask(Plugin):
     @property
     def training_patients(self) -> Who:
         return TRAINING.knowing(*self.needs().variables)
+
+    @property
+    def in_sample_patients(self) -> Who:
+        """Validation patients have a part only where there are rounds to choose among."""
+        return IN_SAMPLE.knowing(*self.needs().variables) if self.all_rounds else self.training_patients
 
     @property
     def trainees(self) -> Mapping[str, Who]:

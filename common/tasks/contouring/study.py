@@ -78,7 +78,7 @@ def train_and_supply(task: Segmentation, run: Run) -> Conversation[SegmentationR
         sites=by_site,
         pooled=pooled,
     )
-    yield from publish(run, info, model.network.state_dict(), result)
+    yield from publish(run, info, model.network.state_dict(), result, training.learnt_from, task.start_from)
     return result
 
 

@@ -67,7 +67,7 @@ def train_and_score(task: OrganTask, run: Run) -> Conversation[ClassifierResult]
         baselines=baselines,
         notes=tuple(run.notes),
     )
-    yield from publish(run, info, model.network.state_dict(), result)
+    yield from publish(run, info, model.network.state_dict(), result, training.learnt_from, task.start_from)
     return result
 
 
