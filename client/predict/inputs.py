@@ -10,6 +10,7 @@ from pathlib import Path
 from client.config import SiteConfig, config_path, read_config
 from client.locating import Absence, Located, locate
 from client.patients import read_patients
+from client.predict.identity import SingleExam, SitePatient, printable
 from common.clinical import cells, columns
 from common.clinical.notation import Ambiguous, Notation
 from common.clinical.patient import Patient
@@ -32,22 +33,25 @@ def single_patient(
     clinical: Mapping[str, str | float] | None = None,
     name: str | None = None,
 ) -> Located:
-    """Each path is an image file or a DICOM folder. `clinical` has cells by the table's column names."""
+    """Each path is an image file or a DICOM folder. `clinical` has cells by the table's column names.
+
+    `name` is the patient's ID. Without one, the name of the path `t2` stands in for it.
+    """
     given = {"t2": t2, "prostate_mask": prostate_mask, "seminal_vesicle_mask": seminal_vesicle_mask}
     given |= {"adc": adc or (t2 if Path(t2).is_dir() else None), "lesion_mask": lesion_mask}
     paths = {key: Path(path).expanduser().absolute() for key, path in given.items() if path is not None}
     if absent := [path for path in paths.values() if not path.exists()]:
         raise UserError(f"There is no {absent[0]}.")
-    patient = _patient(
-        name or paths["t2"].name.removesuffix(".gz").rsplit(".", paths["t2"].is_file())[0], clinical or {}
-    )
+    name_of_path = paths["t2"].name.removesuffix(".gz").rsplit(".", paths["t2"].is_file())[0]
+    patient = _patient(printable(name or name_of_path), clinical or {})
     with tempfile.TemporaryDirectory() as scratch:
         config = SiteConfig.model_validate({"name": "predict", "state": scratch, "data": {"table": ""}})
         data = config.data.model_copy(update={key: glob.escape(str(path)) for key, path in paths.items()})
         # An ID in the path must not be looked for, and any one PatientID will do.
         table = Table((replace(patient, id="one"),), {})
         found = locate(config.model_copy(update={"data": data}), table, list(paths), own_folders=True)[0]["one"]
-    return replace(found, patient=replace(found.patient, id=patient.id))
+    found = replace(found, patient=replace(found.patient, id=patient.id))
+    return SingleExam(**vars(found), path=paths["t2"], has_id=bool(name))
 
 
 def patients_of_site(site: Where) -> tuple[SiteConfig, list[Located]]:
@@ -58,7 +62,7 @@ def patients_of_site(site: Where) -> tuple[SiteConfig, list[Located]]:
     located = locate(config, table, keys)[0] if config.data.t2 else {}
     usable = [located.get(patient.id) or Located(patient, Absence("the site has none")) for patient in table.patients]
     unusable = (Located(Patient(name), why) for name, why in table.left_out.items() if name not in config.data.exclude)
-    return config, [*usable, *unusable]
+    return config, [SitePatient(**vars(one), site=config.name) for one in (*usable, *unusable)]
 
 
 def _patient(name: str, clinical: Mapping[str, str | float]) -> Patient:

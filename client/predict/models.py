@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 
 from client.locating import Absence, Located
+from client.predict.identity import Identity, identify, input_files
 from client.predict.inputs import Where
 from common.clinical.patient import Patient
 from common.clinical.variables import model_of, values_of, variable
@@ -19,6 +21,7 @@ from common.imaging.separable import Floats
 from common.imaging.sources import IMAGE_NAMES
 from common.protocol.registry import ANALYSES, analysis_type, task_type
 from common.storage import read_json
+from common.tasks.lineage import Lineage
 from common.tasks.model_files import INFO
 from common.tasks.scorer import Scorer
 
@@ -46,6 +49,9 @@ class Prediction:
     masks: Mapping[OrganName, "sitk.Image"] = field(repr=False)
     heat_maps: Mapping[str, "sitk.Image"] = field(repr=False)
     exam: "Exam | None" = field(repr=False)
+    identity: Identity
+    scored_at: datetime  # with the local time zone
+    inputs: frozenset[Path] = field(repr=False)  # the image files that it was made from
 
 
 class Models:
@@ -66,7 +72,12 @@ class Models:
             for name, s in scorers.items()
         }
         self.scorers = [scorers[name] for name in TopologicalSorter(order).static_order()]
+        self._folders = [file.parent for file in files]
         self._hardware = choose_hardware(device)
+
+    def lineages(self) -> list[Lineage]:
+        """The trainings that made each model."""
+        return [Lineage.read(folder) for folder in self._folders]
 
     def predict(self, patient: Located) -> Prediction:
         """A model that cannot score the patient says why in `problems`, and the others go on."""
@@ -107,6 +118,9 @@ class Models:
             masks=masks,
             heat_maps=heat_maps,
             exam=exam,
+            identity=identify(patient),
+            scored_at=datetime.now().astimezone().replace(microsecond=0),
+            inputs=input_files(patient),
         )
 
 

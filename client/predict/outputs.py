@@ -1,19 +1,23 @@
 """A prediction as files: a page, and masks and heat maps that a viewer lays over the scan."""
 
+import tempfile
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
+from client.predict.folders import PAGE, claim, replace_files, safe_name
+from client.predict.identity import printable
 from client.predict.inputs import Where
 from client.predict.models import RISKS, Prediction
 from common.clinical.variables import variable
+from common.console import say
 from common.pages import page_template
-from common.storage import write_text
+from common.storage import PARTIAL, write_text
 
 SLICES = 5
 
 
 def as_row(found: Prediction) -> dict[str, Any]:
+    """The patient's figures, by column of the tables."""
     by_model = {"probability": found.probabilities, "call": found.calls, "score": found.scores}
     return {
         "patient": found.patient,
@@ -26,21 +30,53 @@ def as_row(found: Prediction) -> dict[str, Any]:
     }
 
 
+def exam_columns(found: Prediction) -> dict[str, str | None]:
+    """Which exam a row is about, and when it was scored."""
+    identity = found.identity
+    return {
+        "dicom_patient_id": identity.dicom_patient_id,
+        "exam_date": identity.exam_date.isoformat() if identity.exam_date else None,
+        "series": identity.series,
+        "source": identity.source,
+        "scored_at": found.scored_at.isoformat(),
+    }
+
+
 def save_patient(found: Prediction, folder: Where) -> Path:
-    """Into a folder of the patient's own within `folder`. Returns its page."""
+    """Into a folder of the patient's own within `folder`, in place of what was saved for that patient before.
+
+    Returns its page. Another patient's files stay as they are, and so do files that the user added or changed.
+    """
+    own = claim(Path(folder), found.identity.owner, found.inputs)
+    with tempfile.TemporaryDirectory(PARTIAL, ".", own) as scratch:
+        images = _write_images(found, Path(scratch))
+        page = Path(scratch, PAGE)
+        write_text(page, _page(found))
+        places = replace_files(own, found.identity.owner, [*images, page], found.inputs)
+    for name, place in places.items():
+        if place.name != name:
+            say(printable(f"{own / name} is kept, since you changed or supplied it. The new one is {place.name}."))
+    return places[PAGE]
+
+
+def _write_images(found: Prediction, folder: Path) -> list[Path]:
     import SimpleITK as sitk
 
-    own = Path(folder, quote(found.patient, safe=" ").replace(".", "%2E", found.patient.startswith(".")))
-    own.mkdir(parents=True, exist_ok=True)
     # Whole percents of the peak are fine enough, and quick to compress.
     heat = {f"{name}_heat": sitk.Cast(100 * image + 0.5, sitk.sitkUInt8) for name, image in found.heat_maps.items()}
-    for name, image in (heat | {f"{organ}_mask": mask for organ, mask in found.masks.items()}).items():
-        sitk.WriteImage(image, own / f"{name}.nii.gz")
-    page = page_template("common.explain", "patient.html.j2", variable=variable).render(
-        found=found, synthetic=found.synthetic, risks=RISKS, pictures=_pictures(found)
-    )
-    write_text(own / "page.html", page)
-    return own / "page.html"
+    masks = {f"{organ}_mask": sitk.Image(mask) for organ, mask in found.masks.items()}
+    files = []
+    for name, image in (heat | masks).items():
+        # ITK writes this as the NIfTI header's description.
+        image.SetMetaData("ITK_FileNotes", f"ProstaFed {found.scored_at.isoformat()}")
+        files.append(folder / f"{safe_name(name)}.nii.gz")
+        sitk.WriteImage(image, files[-1])
+    return files
+
+
+def _page(found: Prediction) -> str:
+    template = page_template("common.explain", "patient.html.j2", variable=variable)
+    return template.render(found=found, synthetic=found.synthetic, risks=RISKS, pictures=_pictures(found))
 
 
 def _pictures(found: Prediction) -> dict[str, str]:
