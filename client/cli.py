@@ -152,6 +152,7 @@ def predict(
         Path | None, typer.Argument(help="One patient's DICOM folder or T2 file.", metavar="[SCAN]")
     ] = None,
     site: Annotated[str | None, typer.Option(help="Score this site's whole cohort instead.")] = None,
+    name: Annotated[str | None, typer.Option("--id", help="The patient's ID. The default is SCAN's name.")] = None,
     prostate_mask: Image = None,
     seminal_vesicle_mask: Image = None,
     lesion_mask: Image = None,
@@ -178,12 +179,12 @@ def predict(
     if any("=" not in pair for pair in value or ()):
         raise UserError("--value takes NAME=CELL, such as pirads=4.")
     clinical = {name: cell for name, cell in cells.items() if cell} | dict(pair.split("=", 1) for pair in value or ())
-    if (scan is None) == (site is None) or (site and (clinical or any(paths.values()))):
+    if (scan is None) == (site is None) or (site and (name or clinical or any(paths.values()))):
         raise UserError("Give one SCAN, with any masks and clinical values, or else only --site.")
     from client.predict import command
 
     if scan:
-        command.predict_one(model, scan, paths, clinical, out, as_json)
+        command.predict_one(model, scan, paths, clinical, out, as_json, name)
     else:
         command.predict_site(model, str(site), out, as_json)
 
