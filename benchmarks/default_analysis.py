@@ -55,9 +55,7 @@ def stand_in(kind):
         def run(self, run):
             kept = yield from run.collect(KeepGiven(splits=EVERYONE.splits), run.sites)
             found = yield from evaluate_kept(run, kind, kept)
-            return ClassifierResult(
-                **dict(found), **dict(Training()), threshold=0.5, devices={}, ineligible={}, notes=()
-            )
+            return ClassifierResult(**dict(found), **dict(Training()), threshold=0.5, devices={}, notes=())
 
     return Given
 

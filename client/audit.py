@@ -81,7 +81,8 @@ def _runs(entries: Sequence[Entry]) -> Iterator[str]:
         covered = defaultdict(list)
         for row in _rows(replies):
             if row["failure"]:
-                covered[f"refused: {row['failure'].replace('_', ' ')}"].append(0)
+                why = f", since {row['why']}" if row.get("why") else ""
+                covered[f"refused: {row['failure'].replace('_', ' ')}{why}"].append(0)
             elif "question" in row:
                 how = HOW.get(row["kind"], "masked" if row["masked"] else "in the clear")
                 covered[f"{row['task']} {row['question']}: {how}"].append(row["patients"])

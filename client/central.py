@@ -15,6 +15,6 @@ def answer_centrally(sites: Sequence[Site], plugin: str, question: Question, att
     fields, name = question.model_dump(mode="json"), digest(attachment)
     item = Item(plugin=plugin, question=type(question).__name__, fields=fields, attachment=name)
     arrays = {name: unpack(attachment)}
-    guests = [case for site in sites[1:] for case in site.without_gate(item, arrays).cases]
+    guests = [case for site in sites[1:] for case in site.without_gate(item, arrays).patients.cases]
     handover = sites[0].without_gate(item, arrays, guests)
-    return len(handover.cases), handover.answer() if handover.cases else None
+    return handover.count, handover.answer() if handover.count else None

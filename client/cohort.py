@@ -9,7 +9,7 @@ from client.cache import Cache, CachedScan, Job, Prepared
 from client.config import SiteConfig
 from client.locating import Located, locate
 from client.predicted_masks import PredictedMasks
-from common.clinical.eligibility import Rule
+from common.clinical.eligibility import Exclusion, Rule
 from common.clinical.patient import Patient, Split, label_columns
 from common.clinical.table import Table, matcher
 from common.imaging.grid import OrganName
@@ -43,6 +43,7 @@ class Cohort(Generic[S]):
     members: Sequence[Member[S]]
     left_out: Mapping[str, str]  # the reason, by patient
     ineligible: Sequence[tuple[Patient, Rule]]  # They are among those left out.
+    exclusions: Sequence[Exclusion]  # one for each who is left out, but for repeat scans
     is_everyone: bool  # whether it needs no label and no scan
     origins: Mapping[str, MaskOrigin] = field(default_factory=dict)  # by patient, where a model made the mask
     repeats: Mapping[str, S] = field(default_factory=dict)  # by patient, a second scan
@@ -66,6 +67,11 @@ def locate_for(config: SiteConfig, table: Table, needs: Iterable[Needs], study: 
     return locate(config, table, keys)[0] if "t2" in keys else {}
 
 
+def patients_of(table: Table, located: Mapping[str, Located]) -> list[Patient]:
+    """With what their scans' headers add to the table."""
+    return [located[patient.id].patient if located else patient for patient in table.patients]
+
+
 def build_cohorts(
     config: SiteConfig,
     table: Table,
@@ -78,7 +84,7 @@ def build_cohorts(
     for need in needs.values():
         if need.recipe and all(getattr(config.data, config_key(image)) for image in need.recipe.images):
             need.recipe.require_installed()
-    patients = [located[patient.id].patient if located else patient for patient in table.patients]
+    patients = patients_of(table, located)
     eligible = {p.id: located[p.id] for p in patients if located and not failed_rule(p, study)}
     # A model never learns from its own outlines, nor is it judged by them.
     filled = {key for key in needs if predicted and study and study.awaits_masks(key)}
@@ -117,6 +123,7 @@ def cohort_of(
     held_out = study is not None and config.name in study.held_out_sites
     splits: dict[str, Split] = {p.id: "held_out" if held_out else p.split_at(config.name) for p in patients}
     members, left_out, ineligible = [], dict(table.left_out), []
+    exclusions: list[Exclusion] = ["row" for _ in table.left_out]
     owners: dict[bytes, str] = {}
     repeats, first_of = {}, matcher(p.id for p in patients if not p.repeat_of)
     # Of two patients with one scan, the one nearer to training stays: test patients must not move a model.
@@ -132,18 +139,22 @@ def cohort_of(
             left_out[patient.id] = scan if isinstance(scan, str) else why
         elif failed := failed_rule(patient, study):
             ineligible.append((patient, failed[0]))
+            exclusions.append(failed[0])
             left_out[patient.id] = f"it is not eligible, since {failed[1]}"
         elif needs.label and label is None:
             columns = label_columns(needs.label, needs.label_source)
             own = [column for column in columns if column in table.columns]
             left_out[patient.id] = f"the table has no {' or '.join(own or columns)} for it; fill that in"
+            exclusions.append("label")
         elif isinstance(scan := scan_of(patient.id, needs.recipe) if needs.recipe else None, str):
             left_out[patient.id] = scan
+            exclusions.append("scan")
         elif scan and owners.setdefault(scan.scan_digest, patient.id) != patient.id:
             left_out[patient.id] = f"its scan is the same as that of {owners[scan.scan_digest]}; check both IDs"
+            exclusions.append("scan")
         else:
             members.append(Member(patient, splits[patient.id], label, scan))
-    return Cohort(members, left_out, ineligible, not (needs.label or needs.recipe), repeats=repeats)
+    return Cohort(members, left_out, ineligible, exclusions, not (needs.label or needs.recipe), repeats=repeats)
 
 
 def _label(patient: Patient, needs: Needs) -> bool | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from common.clinical.patient import Patient, unpadded
 from common.clinical.recurrence import Outcome, outcome_of
-from common.clinical.variables import FOLDS, roots, values_of
+from common.clinical.variables import FOLDS, LABEL_SOURCES, roots, values_of
 from common.imaging.separable import Floats
 from common.protocol.messages import Refused
 from common.protocol.questions import Case, Needs
@@ -21,15 +21,34 @@ SPLIT_LEVELS = {"train": 0, "validation": 0, "test": 1}
 HELD_OUT = 2
 
 
+def _readable(needs: Needs) -> set[str]:
+    """A label that may come from several columns brings the name of the one that it came from."""
+    names = roots(*needs.variables)
+    return {*names, *(LABEL_SOURCES[name] for name in names if name in LABEL_SOURCES), "split", *FOLDS}
+
+
 class Columns:
     def __init__(self, site: str, study: Study, patients: Sequence[Patient], outputs: Path) -> None:
-        self._site, self._study, self._patients, self._outputs = site, study, patients, outputs
+        self._site, self._study, self._outputs = site, study, outputs
+        self.patients = patients
         self._places = {patient.id: place for place, patient in enumerate(patients)}
         self._computed: dict[str, Floats] = {}
 
+    @functools.cached_property
+    def everyone(self) -> Rows:
+        """With the variables that the admin saw for any of the study's plug-ins."""
+        allowed = set().union(*(_readable(plugin.needs()) for plugin in self._study.plugins.values()))
+
+        def column(name: str) -> Floats:
+            if not all(root in allowed or self._study.owner_of(root) for root in roots(name)):
+                raise Refused("bad_request", f"the study does not list {name!r}")
+            return self._column(name)
+
+        return Rows(column, np.arange(len(self.patients)))
+
     def rows(self, plugin: str, cases: Sequence[Case], needs: Needs) -> Rows:
         """With only the variables that the admin saw for this plug-in, its recipe's columns, and its own outputs."""
-        allowed = {*roots(*needs.variables), "split", *FOLDS}
+        allowed = _readable(needs)
         places = np.array([self._places[case.patient.id] for case in cases], np.intp)
 
         @functools.cache
@@ -44,7 +63,7 @@ class Columns:
             if needs.recipe and name in needs.recipe.columns:
                 return measured(name)
             if not may_read(name):
-                raise Refused("bad_request")
+                raise Refused("bad_request", f"the study does not list {name!r} for {plugin}")
             return self._column(name)
 
         return Rows(column, places)
@@ -57,7 +76,7 @@ class Columns:
             name: np.array([*(arrays[name][others] if others.any() else ()), *values], float)
             for name, values in outputs.items()
         }
-        identifiers = [self._patients[place].id for place in (*places[others], *rows.index)]
+        identifiers = [self.patients[place].id for place in (*places[others], *rows.index)]
         write_arrays(self._outputs / f"{model}.safetensors", arrays, {"patients": identifiers})
         stale = [name for name in self._computed if any(root.startswith(f"{model}_") for root in roots(name))]
         for name in stale:
@@ -71,11 +90,11 @@ class Columns:
     def _compute(self, name: str) -> Floats:
         if self._study.owner_of(name):
             return self._kept(name)
-        found = values_of(name, self._patients, self._column)
+        found = values_of(name, self.patients, self._column)
         return np.array(self._of_the_run(name), float) if found is None else found
 
     def _of_the_run(self, name: str) -> Sequence[object]:
-        site, patients = self._site, self._patients
+        site, patients = self._site, self.patients
         match name:
             case "recurrence":
                 return [outcome and outcome.event for outcome in self._outcomes]
@@ -92,7 +111,7 @@ class Columns:
 
     @functools.cached_property
     def _outcomes(self) -> list[Outcome | None]:
-        return [outcome_of(patient, self._study.recurrence) for patient in self._patients]
+        return [outcome_of(patient, self._study.recurrence) for patient in self.patients]
 
     def _kept(self, name: str) -> Floats:
         model, _, output = name.rpartition("_")
@@ -106,6 +125,6 @@ class Columns:
 
     def _spread(self, places: Any, values: Floats) -> Floats:
         """Over all of the site's patients."""
-        column = np.full((len(self._patients), *values.shape[1:]), np.nan)
+        column = np.full((len(self.patients), *values.shape[1:]), np.nan)
         column[places] = values
         return column

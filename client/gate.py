@@ -1,18 +1,22 @@
 """The release gate: the one way out of a site. It applies the site's policy, masks, and writes the audit log."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from client.admission import Admitted, is_pooled_under_masks
 from client.audit_log import AuditLog
 from client.config import SiteConfig
 from client.ledger import Account, Ledger
 from client.masker import Masker
+from common.disclosure.merging import Merge
+from common.disclosure.rounding import blurred, is_small, rounded, rounded_table
+from common.disclosure.sizes import Cause, Sizes
+from common.disclosure.survey import Survey
+from common.disclosure.tables import CrossTable
 from common.protocol.encoding import Encoded, Summand, encode
-from common.protocol.masking import MIN_ROSTER
 from common.protocol.messages import (
     Collected,
     Counted,
@@ -28,8 +32,8 @@ from common.protocol.messages import (
     Withheld,
 )
 from common.protocol.privacy import Steps
-from common.protocol.questions import Answer, Case, CollectQuestion, Keep, PooledQuestion, Question, SumQuestion
-from common.protocol.rows import Rows, smallest_group
+from common.protocol.questions import Answer, CollectQuestion, Keep, PooledQuestion, Question, SumQuestion
+from common.protocol.rows import Counts
 from common.storage import digest
 
 
@@ -39,24 +43,37 @@ class Handover:
 
     item: Item
     question: Question
-    cases: Sequence[Case]
-    rows: Rows  # the same patients
-    answer: Callable[[], Answer | Summand]
+    patients: Admitted
+    answer: Callable[[], Answer | Summand | Counts]
     # For a round of DP-SGD: its steps, and the name of the update that the site has stored.
     private_steps: Steps | None = None
     stored_update: Callable[[], str | None] = lambda: None
 
+    @property
+    def count(self) -> int:
+        return max(len(self.patients.cases), len(self.patients.rows))
 
-def _is_masked(request: Request, handover: Handover) -> bool:
-    if isinstance(handover.question, PooledQuestion):
-        return handover.item.roster is not None and len(handover.item.roster.sites) >= MIN_ROSTER
-    return request.study.masks_sum(handover.question)
+
+@dataclass(frozen=True)
+class _Release:
+    reply: Released
+    term: Encoded | None = None
+    masked: bool = False
 
 
 def _summand(handover: Handover) -> Summand:
     if not isinstance(summand := handover.answer(), Summand):
         raise TypeError(f"{handover.item.question} gave no term of a sum")
     return summand
+
+
+def _sizes(question: Question) -> Sizes:
+    tables = question.tables() if isinstance(question, PooledQuestion) else ()
+    return Sizes([*question.groups(), *tables], question.numbers())
+
+
+def _unknown_step(item: Item) -> Refused:
+    return Refused("bad_request", f"{item.question} was asked to {item.step} in a way that does not fit it")
 
 
 class Gate:
@@ -68,116 +85,138 @@ class Gate:
 
     def release(self, request: Request, handovers: Sequence[Handover], masker: Masker) -> Packet:
         """Answer what policy allows. A question about too few patients is never computed."""
-        outcomes = [self._outcome(request, handover, masker) for handover in handovers]
-        terms = {index: term for index, (_, term) in enumerate(outcomes) if term}
+        releases = [self._release(request, handover, masker) for handover in handovers]
+        terms = {index: release.term for index, release in enumerate(releases) if release.term}
         packet = Packet("", {f"{i}.{name}": array for i, term in terms.items() for name, array in vars(term).items()})
         entries = []
-        for index, (handover, (item, term)) in enumerate(zip(handovers, outcomes, strict=True)):
-            entry = {"task": handover.item.plugin, "question": handover.item.question, "patients": len(handover.cases)}
-            entry |= {"round": getattr(handover.question, "round", None), "kind": item.kind, "masked": False}
-            if term:
-                entry["masked"] = _is_masked(request, handover)
-                entry["digest"] = sent = digest(*(packet.digests[f"{index}.{name}"] for name in vars(term)))
-                if entry["masked"]:
+        for index, (handover, release) in enumerate(zip(handovers, releases, strict=True)):
+            entry = {"task": handover.item.plugin, "question": handover.item.question, "patients": handover.count}
+            entry |= {"round": getattr(handover.question, "round", None), "kind": release.reply.kind}
+            entry["masked"] = release.masked
+            if release.term:
+                entry["digest"] = sent = digest(*(packet.digests[f"{index}.{name}"] for name in vars(release.term)))
+                if release.masked:
                     masker.require_first_use(request, handover.item, sent)
             entries.append(entry)
         masker.save()
         spent = self._ledger.spent(request.run, request.study.privacy.delta) if request.study.privacy else None
-        return self._logged(request, packet, entries, items=tuple(item for item, _ in outcomes), spent=spent)
+        items = tuple(release.reply for release in releases)
+        return self._logged(request, packet, {"items": entries}, items=items, spent=spent)
 
-    def refuse(self, request: Request | None, failure: Failure) -> Packet:
-        return self._logged(request, Packet(""), [], failure=failure)
+    def refuse(self, request: Request | None, failure: Failure, why: str | None = None) -> Packet:
+        """`why` goes into the log, and is not sent."""
+        return self._logged(request, Packet(""), {"items": [], "why": why}, failure=failure)
 
-    def _outcome(self, request: Request, handover: Handover, masker: Masker) -> tuple[Released, Encoded | None]:
-        question, cases = handover.question, handover.cases
-        if question.among and question.among not in request.study.baseline_rosters(handover.item.plugin):
-            raise Refused("unsafe_sum")
-        if isinstance(question, PooledQuestion) and cases:
-            return self._pooled(request, handover, question, masker)
-        if not isinstance(question, Keep) and (withheld := self._too_few(handover)):
-            return withheld, None
-        if not isinstance(question, SumQuestion):
-            released = self._collected(handover)
-            return Present() if handover.item.step == "probe" and isinstance(released, Collected) else released, None
-        if handover.item.step in ("probe", "tally"):
-            raise Refused("bad_request")
-        if handover.item.step == "count":
-            return Counted(patients=len(cases)), None
-        if handover.item.step == "unmask":
-            return masker.unmask(request, handover.item, question), None
-        term = self._term(request, handover, question)
-        return masker.mask(request, handover.item, question, term) if _is_masked(request, handover) else Summed(), term
+    def _release(self, request: Request, handover: Handover, masker: Masker) -> _Release:
+        question, item = handover.question, handover.item
+        if question.among and question.among not in request.study.baseline_rosters(item.plugin):
+            raise Refused("unsafe_sum", "the study has no baseline of those sites")
+        if isinstance(question, PooledQuestion | Merge | Survey):
+            if item.step == "probe":
+                return _Release(Present() if handover.count else self._withheld("no_patients"))
+            if not is_pooled_under_masks(item):
+                return self._own_part(handover)
+            term = encode(Summand(self._masked_part(handover)), 1)
+            reply = masker.mask(request, item, question, term)
+            return _Release(reply.model_copy(update={"set_aside": handover.patients.set_aside}), term, masked=True)
+        if not isinstance(question, Keep) and (cause := self._shortfall(handover)):
+            return _Release(self._withheld(cause))
+        if isinstance(question, SumQuestion):
+            return self._sum(request, handover, question, masker)
+        return _Release(Present() if item.step == "probe" else self._collected(handover))
 
-    def _too_few(self, handover: Handover) -> Withheld | None:
+    def _withheld(self, cause: Cause) -> Withheld:
+        return Withheld(cause=cause, min_patients=self._least)
+
+    def _shortfall(self, handover: Handover) -> Cause | None:
         """The rule for all that leaves in the clear."""
-        question, cases, least = handover.question, handover.cases, self._least
-        if (question.splits or question.about_ineligible) and len(cases) < least:
-            return Withheld(cause="few_patients" if cases else "no_patients", min_patients=least)
-        if question.by_class and min(Counter(case.label for case in cases).values(), default=least) < least:
-            return Withheld(cause="few_in_class", min_patients=least)
-        for factors in question.groups(masked=False):
-            if (smallest_group(factors, handover.rows.counts(factors)) or least) < least:
-                two_classes = [factor.size for factor in factors] == [2]
-                return Withheld(cause="few_in_class" if two_classes else "small_cell", min_patients=least)
-        return None
+        question, patients = handover.question, handover.patients
+        if patients.refused:
+            return "few_patients"
+        if not question.splits:
+            return None
+        sizes = _sizes(question)
+        return sizes.shortfall(sizes.count(patients.rows), self._least)
 
-    def _pooled(
-        self, request: Request, handover: Handover, question: PooledQuestion, masker: Masker
-    ) -> tuple[Released, Encoded | None]:
-        """A term starts with the number of patients. The tally is the gate's own count, not the plug-in's."""
-        item, rows, masked = handover.item, handover.rows, _is_masked(request, handover)
-        if item.step == "probe":
-            return Present(), None
-        if item.roster is None or item.step not in (("tally", "answer") if masked else ("answer",)):
-            raise Refused("bad_request")
+    def _masked_part(self, handover: Handover) -> Any:
+        """A tally is the gate's own count, not the plug-in's. A term starts with the number of patients."""
+        question, item, rows = handover.question, handover.item, handover.patients.rows
         if item.step == "tally":
-            tables = [rows.counts(factors).ravel() for factors in question.groups(masked=True)]
-            parts: list[Any] = [part for counts in tables for part in (counts, counts > 0)]
-        elif masked and item.roster.patients < self._least:
-            raise Refused("unsafe_sum")
-        elif not masked and (withheld := self._too_few(handover)):
-            return withheld, None
-        else:
-            parts = [_summand(handover).statistics]
-        term = encode(Summand(np.concatenate([[len(rows)], *parts])), 1)
-        return masker.mask(request, item, question, term) if masked else Summed(), term
+            if isinstance(question, Survey):
+                return handover.answer()
+            return question.count(rows) if isinstance(question, Merge) else _sizes(question).count(rows)
+        if item.step != "answer" or item.roster is None or not isinstance(question, PooledQuestion):
+            raise _unknown_step(item)
+        if item.roster.patients < self._least:
+            raise Refused("unsafe_sum", "its groups were not shown to be large enough")
+        return np.append(len(rows), _summand(handover).statistics if len(rows) else np.zeros(question.length))
 
-    def _collected(self, handover: Handover) -> Collected | Withheld:
+    def _own_part(self, handover: Handover) -> _Release:
+        """Of a pooled question, where too few sites have such patients to mask it."""
+        question, patients = handover.question, handover.patients
+        if handover.item.step != "answer" or isinstance(question, Survey):
+            raise _unknown_step(handover.item)
+        if isinstance(question, CrossTable) and handover.count:
+            return self._own_table(handover, question)
+        if cause := self._shortfall(handover):
+            return _Release(self._withheld(cause))
+        if isinstance(question, Merge):
+            merged = question.decide(question.count(patients.rows), self._least)
+            return _Release(Collected(fields=merged.model_dump(mode="json")))
+        if not patients.exact_tables:
+            return _Release(self._withheld("overlap"))
+        term = encode(Summand(np.append(handover.count, _summand(handover).statistics)), 1)
+        return _Release(Summed(set_aside=patients.set_aside), term)
+
+    def _own_table(self, handover: Handover, question: CrossTable) -> _Release:
+        patients, counts = handover.patients, _summand(handover).statistics.astype(np.int64).reshape(question.shape)
+        exact = patients.exact_tables and not question.always_rounded and not is_small(counts, self._least).any()
+        if exact:
+            total, table = counts.sum(), counts
+        else:
+            total, table = rounded(counts.sum(), self._least), rounded_table(counts, self._least)
+        term = encode(Summand(np.append(total, table)), 1)
+        return _Release(Summed(rounded=not exact, set_aside=patients.set_aside), term)
+
+    def _collected(self, handover: Handover) -> Collected:
         question, answer = handover.question, handover.answer()
         if not (isinstance(question, CollectQuestion) and type(answer) is question.answer_type):
             raise TypeError(f"{type(question).__name__} gave an answer of another type than it declares")
-        for table in answer.cells():
-            if sum(table) != len(handover.cases):
-                raise ValueError(f"{type(question).__name__} did not count the patients that it was handed")
-            if any(count != 0 and count < self._least for count in table):
-                return Withheld(cause="small_cell", min_patients=self._least)
-        return Collected(fields=answer.model_dump(mode="json"))
+        fields = answer.model_dump(mode="json")
+        return Collected(fields=fields if question.is_settled else blurred(fields, handover.count, self._least))
 
-    def _term(self, request: Request, handover: Handover, question: SumQuestion) -> Encoded:
-        roster = handover.item.roster
-        if roster is None or roster.patients < len(handover.cases):
-            raise Refused("bad_request")
+    def _sum(self, request: Request, handover: Handover, question: SumQuestion, masker: Masker) -> _Release:
+        item = handover.item
+        if item.step == "count":
+            return _Release(Counted(patients=handover.count, set_aside=handover.patients.set_aside))
+        if item.step == "unmask":
+            return _Release(masker.unmask(request, item, question))
+        if item.step != "answer" or item.roster is None or item.roster.patients < handover.count:
+            raise _unknown_step(item)
         # An update that a crash kept from leaving lives on in the optimiser's state, so it is charged too.
         self._charge(request, handover)
         summand = _summand(handover)
         self._charge(request, handover)
-        return encode(summand, len(handover.cases) / roster.patients, question.update_limit)
+        term = encode(summand, handover.count / item.roster.patients, question.update_limit)
+        if not request.study.masks_sum(question):
+            return _Release(Summed(), term)
+        return _Release(masker.mask(request, item, question, term), term, masked=True)
 
     def _charge(self, request: Request, handover: Handover) -> None:
         if (steps := handover.private_steps) and (update := handover.stored_update()):
             task = handover.item.plugin
-            _, rounds = request.study.plugins[task].private_round(len(handover.cases))
+            _, rounds = request.study.plugins[task].private_round(handover.count)
             account = Account(study=request.study.name, run=request.run, task=task, steps=steps, last_update=update)
             self._ledger.charge(account, approved_steps=steps.count * rounds)
 
-    def _logged(self, request: Request | None, packet: Packet, entries: list[dict[str, Any]], **fields: Any) -> Packet:
+    def _logged(self, request: Request | None, packet: Packet, private: dict[str, Any], **fields: Any) -> Packet:
         reply = Reply(synthetic=self._config.synthetic, min_patients=self._least, **fields)
         header = reply.model_dump_json()
         details = {
             "study": request and request.study.name,
             "run": request and request.run,
             "action": request and request.action,
-            "items": entries,
+            **private,
             "bytes": len(header) + sum(array.nbytes for array in packet.arrays.values()),
             "digest": digest(header, packet.digests),
             "reply": reply.model_dump(mode="json", exclude_none=True),

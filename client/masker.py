@@ -8,7 +8,7 @@ from common.keys import PublicKeys, SiteKeys, is_signed
 from common.protocol.encoding import Encoded
 from common.protocol.masking import MIN_ROSTER, apply_masks, pair_masks, self_mask_seed
 from common.protocol.messages import Item, Refused, Request, Summed, Unmasked
-from common.protocol.questions import SumQuestion, TrainQuestion
+from common.protocol.questions import Question, SumQuestion, TrainQuestion
 from common.storage import digest
 
 PROMISE_BYTES = 64
@@ -24,31 +24,32 @@ class Masker:
         self._promises = {stored[i : i + 32]: stored[i + 32 : i + PROMISE_BYTES] for i in starts}
         self._unsaved: list[bytes] = []
 
-    def mask(self, request: Request, item: Item, question: SumQuestion, term: Encoded) -> Summed:
+    def mask(self, request: Request, item: Item, question: Question, term: Encoded) -> Summed:
         """Mask `term` in place."""
         roster, context = self._roster(request, item), item.context(request.run)
         masks = pair_masks(self._site, self._keys, roster, context)
+        scope = digest("roster", item.plugin, *question.scope)
         receipt = None
         if request.study.self_masks(item.plugin, question):
             masks.append((self_mask_seed(self._keys, context), 1))
             receipt = self._keys.sign(f"receipt {context}")
         # Two totals of one quantity over different rosters would differ by some site's own term.
-        elif not self._promise(digest("roster", item.plugin, *question.scope), digest(sorted(roster))):
-            raise Refused("unsafe_sum")
+        elif question.splits and not self._promise(scope, digest(sorted(roster))):
+            raise Refused("unsafe_sum", "this sum was asked before of other sites")
         apply_masks(term, masks)
         return Summed(receipt=receipt)
 
     def require_first_use(self, request: Request, item: Item, sent: str) -> None:
         """`sent` is a digest of the masked term. Two terms under one mask would show their difference."""
         if not self._promise(item.context(request.run), sent):
-            raise Refused("unsafe_sum")
+            raise Refused("unsafe_sum", "its masks had been used for other numbers")
 
     def unmask(self, request: Request, item: Item, question: SumQuestion) -> Unmasked:
         """The self-mask's seed: only if the whole roster has replied, and to one roster a round."""
         roster, context = self._roster(request, item), item.context(request.run)
         replied = all(is_signed(f"receipt {context}", item.receipts.get(s, ""), k.signing) for s, k in roster.items())
         if not (replied and isinstance(question, TrainQuestion)):
-            raise Refused("unsafe_sum")
+            raise Refused("unsafe_sum", "it asked to unmask a round that not every site had answered")
         subject = digest("unmask", item.plugin, item.question, question.network, question.round)
         first = self._promise(subject, digest(sorted(roster)))
         return Unmasked(seed=self_mask_seed(self._keys, context).hex() if first else None)
@@ -68,7 +69,7 @@ class Masker:
         roster = {site: request.keys[site] for site in sites if site in request.keys and site in request.study.sites}
         distinct = len({keys.masking for keys in roster.values()})
         if distinct != len(sites) or distinct < MIN_ROSTER or roster.get(self._site) != self._keys.public:
-            raise Refused("unsafe_sum")
+            raise Refused("unsafe_sum", f"its roster is not {MIN_ROSTER} or more of the study's sites with this one")
         return roster
 
     def _promise(self, subject: str, choice: str) -> bool:

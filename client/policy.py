@@ -1,11 +1,10 @@
 """What a site's policy makes of a study. No study can loosen it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from client.config import Policy
 from common.protocol.messages import Refused
 from common.protocol.privacy import Steps, least_noise
-from common.protocol.questions import Case
 from common.protocol.study import Study
 
 
@@ -16,12 +15,8 @@ def require_allowed(policy: Policy, study: Study, site: str) -> None:
         raise Refused("needs_privacy")
 
 
-def private_plan(
-    study: Study, cases: Mapping[str, Sequence[Case]], policy: Policy
-) -> tuple[dict[str, Steps], list[Steps]]:
+def private_plan(study: Study, patients: Mapping[str, int], policy: Policy) -> tuple[dict[str, Steps], list[Steps]]:
     """Under `[privacy]`: the steps of a round by plug-in, and those of the whole study. The site sets its own noise."""
-    learners = [task.key for task in study.task if study.privacy and task.learns and task.key in cases]
-    patients = {key: sum(case.split == "train" for case in cases[key]) for key in learners}
     training = {key: count for key, count in patients.items() if count >= policy.min_patients}
     if study.privacy is None or not training:
         return {}, []

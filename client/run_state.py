@@ -6,19 +6,25 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from client.cache import Cache, CachedScan
 from client.cohort import Cohort
 from client.columns import Columns
+from client.config import SiteConfig
+from client.history import History
+from client.selections import Members, Selections
+from common.clinical.eligibility import Exclusion, Rule
+from common.clinical.patient import Patient
 from common.clinical.variables import roots
+from common.imaging.separable import Floats
 from common.protocol.encoding import Summand
-from common.protocol.messages import Refused
-from common.protocol.questions import Case, Question, RowQuestion
-from common.protocol.rows import Rows
-from common.protocol.study import Study
+from common.protocol.messages import Refused, Request
+from common.protocol.questions import Case
+from common.protocol.rows import Mask, Rows, Who
+from common.protocol.selection import Selection
 from common.storage import Arrays, digest, read_arrays, read_json, write_arrays, write_json
 
 
@@ -38,15 +44,24 @@ class _RunScan:
 
 class RunState:
     def __init__(
-        self, folder: Path, site: str, study: Study, cohorts: Mapping[str, Cohort[CachedScan]], joined: bool
+        self,
+        folder: Path,
+        config: SiteConfig,
+        request: Request,
+        patients: Sequence[Patient],
+        cohorts: Mapping[str, Cohort[CachedScan]],
+        looks_back: bool,
     ) -> None:
-        """Refuses unless the usable patients, their scans and the values in use are those that the run began with."""
+        """Refuses unless the usable patients, their scans and the values in use are those that the run began with.
+
+        With `looks_back`, no figure's patients may differ by only a few from those of an earlier run's.
+        """
+        site, study, least = config.name, request.study, config.policy.min_patients
         self.folder = folder
         self._work = folder / "work"
         cache = Cache(self._work)
         distinct = {id(cohort): cohort for cohort in cohorts.values()}
-        patients = {m.patient.id: m.patient for cohort in distinct.values() for m in cohort.members}
-        self.columns = Columns(site, study, list(patients.values()), folder / "outputs")
+        self.columns = Columns(site, study, patients, folder / "outputs")
         cases = {
             key: [
                 Case(
@@ -62,11 +77,9 @@ class RunState:
             for key, cohort in distinct.items()
         }
         self.cases = {key: cases[id(cohort)] for key, cohort in cohorts.items()}
-        self._ineligible = {
-            key: [Case(patient, "held_out", failed_rule=rule) for patient, rule in cohort.ineligible]
-            for key, cohort in cohorts.items()
-        }
-        self._rows, self._chosen, fingerprints = {}, dict[object, tuple[list[Case], Rows]](), {}
+        self._exclusions = {key: cohort.exclusions for key, cohort in cohorts.items()}
+        self._splits = {key: np.array([case.split for case in own], str) for key, own in self.cases.items()}
+        self._rows, fingerprints = {}, {}
         members = {
             key: digest([(m.patient.id, m.split, m.label, m.scan and m.scan.entry.name) for m in cohort.members])
             for key, cohort in distinct.items()
@@ -77,31 +90,55 @@ class RunState:
             rows = self._rows[key] = self.columns.rows(key, self.cases[key], needs)
             values = rows.matrix([name for name in names if not study.owner_of(name)])
             fingerprints[digest(key, names)] = digest(members[id(cohort)], values)
-        self._pin(fingerprints, joined)
+        # A run of the first release has described its training patients already, so they stay as they are.
+        self.predates_register = self._pin(fingerprints, site in request.joined)
+        history = None
+        if looks_back and least > 1 and not self.predates_register:
+            history = History(config.state / "history", request.run, site, self.columns.patients, least)
+        self.selections = Selections(
+            site, least, Members(site, self.columns, self._population, history), history, folder
+        )
 
-    def patients_for(self, plugin: str, question: Question) -> tuple[Sequence[Case], Rows]:
-        cases, rows = self.cases[plugin], self._rows[plugin]
-        if question.about_ineligible:
-            return self._ineligible[plugin], rows.where([])
-        if (key := (plugin, question.splits)) not in self._chosen:
-            chosen = [case.split in question.splits for case in cases]
-            self._chosen[key] = list(compress(cases, chosen)), rows.where(np.array(chosen, bool))
-        cases, rows = self._chosen[key]
-        if not isinstance(question, RowQuestion):
-            return cases, rows
-        admitted = question.who.admits(rows)
-        return list(compress(cases, admitted.tolist())), rows.where(admitted)
+    def patients_for(self, plugin: str, who: Who, among: Mask | None = None) -> tuple[Sequence[Case], Rows]:
+        """`among` is over all of the site's patients."""
+        if who.standing != "usable":
+            return (), self._left_out(plugin, who)
+        rows = self._rows[plugin]
+        chosen = np.isin(self._splits[plugin], who.splits) & who.admits(rows)
+        if among is not None:
+            chosen &= among[rows.index]
+        return list(compress(self.cases[plugin], chosen.tolist())), rows.where(chosen)
 
-    def _pin(self, fingerprints: Mapping[str, str], joined: bool) -> None:
-        """An analysis that is added to a finished run brings a new one."""
+    def _left_out(self, plugin: str, who: Who) -> Rows:
+        ineligible = who.standing == "ineligible"
+        mine = [why for why in self._exclusions[plugin] if (why in get_args(Rule)) == ineligible]
+        codes = np.array([get_args(Exclusion).index(why) for why in mine], float)
+
+        def column(name: str) -> Floats:
+            if name != "exclusion":
+                raise Refused("bad_request", f"it asked for the {name!r} of patients who are left out")
+            return codes
+
+        return Rows(column, np.arange(len(codes)))
+
+    def _population(self, selection: Selection) -> Mask:
+        _, rows = self.patients_for(selection.plugin, Who(splits=selection.splits, known=selection.known))
+        chosen = np.zeros(len(self.columns.patients), bool)
+        chosen[rows.index] = True
+        return chosen
+
+    def _pin(self, fingerprints: Mapping[str, str], joined: bool) -> bool:
+        """An analysis that is added to a finished run brings a new one. Returns whether the run predates registers."""
         path = self.folder / "cohorts.json"
         if joined and not path.exists():
             raise Refused("state_lost")
-        pinned = read_json(path)["fingerprints"] if path.exists() else {}
+        stored: dict[str, Any] = read_json(path) if path.exists() else {"fingerprints": {}, "has_register": True}
+        pinned = stored["fingerprints"]
         if any(pinned.get(key, value) != value for key, value in fingerprints.items()):
             raise Refused("data_changed")
         if fingerprints.keys() - pinned.keys():
-            write_json(path, {"fingerprints": {**pinned, **fingerprints}})
+            write_json(path, {**stored, "fingerprints": {**pinned, **fingerprints}})
+        return "has_register" not in stored
 
     def train_once(
         self, plugin: str, network: str, request: str, train: Callable[[dict[str, Any]], Summand]

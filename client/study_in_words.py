@@ -8,12 +8,16 @@ from client.config import SiteConfig
 from client.consent import Proposal
 from client.ledger import Ledger
 from common.clinical.patient import label_columns
+from common.disclosure.merging import INTERVAL_TIMES, Merge
+from common.disclosure.survey import Survey
 from common.imaging.sources import IMAGE_NAMES
 from common.keys import PublicKeys
+from common.protocol.masking import MIN_ROSTER
 from common.protocol.plugin import Plugin
-from common.protocol.questions import Keep, PooledQuestion, Question, SumQuestion
+from common.protocol.questions import CollectQuestion, Keep, PooledQuestion, Question, SumQuestion
 from common.protocol.rows import EVERYONE
 from common.protocol.study import Study
+from common.stats.flow import SHARED_QUESTIONS
 
 WIDTH = 100
 
@@ -80,7 +84,7 @@ def _task(study: Study, site: str, plugin: Plugin) -> Iterator[str]:
         used.append(", ".join(others))
     yield plugin.purpose
     yield f"It uses {'; '.join(used)}."
-    yield from _what_leaves(study, site, plugin.questions())
+    yield from _what_leaves(study, site, dict.fromkeys([*plugin.questions(), *SHARED_QUESTIONS]))
     yield f"Settings: {_settings(plugin.model_dump(mode='json', exclude={'kind'}, exclude_none=True))}"
 
 
@@ -90,36 +94,56 @@ def _analyses(study: Study, site: str, analyses: Sequence[Plugin]) -> Iterator[s
         yield f"- {analysis.key}: {analysis.purpose} Settings: {_settings({k: v for k, v in settings.items() if v})}"
     used = dict.fromkeys(name for analysis in analyses for name in analysis.needs().variables)
     yield f"They use every eligible patient's {', '.join(used)}, and the columns that these are computed from."
-    yield from _what_leaves(study, site, dict.fromkeys(q for analysis in analyses for q in analysis.questions()))
+    questions = [question for analysis in analyses for question in analysis.questions()]
+    yield from _what_leaves(study, site, dict.fromkeys([*questions, *SHARED_QUESTIONS]))
 
 
 def _what_leaves(study: Study, site: str, questions: Iterable[type[Question]]) -> Iterator[str]:
     yield f"What may leave {site}:"
     for question in questions:
-        if not (splits := question.possible_splits()) or splits & study.splits_at(site):
-            how = "masked" if issubclass(question, SumQuestion) and study.masks(splits) else "in the clear"
-            if issubclass(question, PooledQuestion) and how == "masked":
-                how = "pooled"
-            yield f"- {question.sends}{'' if issubclass(question, Keep) else f' ({how})'}."
+        splits = question.possible_splits()
+        if (splits and splits.isdisjoint(study.splits_at(site))) or (
+            question is Survey and len(study.sites) < MIN_ROSTER
+        ):
+            continue
+        yield f"- {question.sends}{'' if issubclass(question, Keep) else f' ({_how(study, question)})'}."
+
+
+def _how(study: Study, question: type[Question]) -> str:
+    if question is Survey:
+        return "masked"
+    if issubclass(question, SumQuestion | Merge) and study.masks(question.possible_splits()):
+        return "pooled" if issubclass(question, PooledQuestion | Merge) else "masked"
+    return "in the clear" if not issubclass(question, CollectQuestion) or question.is_exact else "in the clear, rounded"
 
 
 def _settings(values: Mapping[str, object]) -> str:
     return ", ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in values.items())
 
 
-def _protection(config: SiteConfig, study: Study) -> Iterator[str]:
-    policy, trains = config.policy, study.trains_at(config.name)
-    yield "- No identifier, date, path, free text, image or single patient's result leaves."
-    yield (
-        f"- A number leaves in the clear only if each group that it describes has at least {policy.min_patients} "
-        "patients, or none. Every reply is in the audit log before it is sent."
-    )
-    if study.masks(EVERYONE.splits):
+def _small_groups(site: str, least: int, pooled: bool) -> Iterator[str]:
+    yield "- Every reply is in the audit log before it is sent."
+    if least == 1:
+        yield f"- min_patients is 1, so {site} holds nothing back: A FIGURE MAY BE ABOUT A SINGLE PATIENT."
+    else:
+        yield (
+            f"- No exact figure is about fewer than {least} patients, and the patients of any two are the same or "
+            f"differ by {least} or more. Where they would not, a few are set aside, or the counts are rounded to "
+            f"multiples of {least}. Time and scores are cut into intervals of at least {INTERVAL_TIMES * least}. The "
+            f"same holds against {site}'s earlier runs: a few new patients wait for more."
+        )
+    if pooled:
         yield (
             "- Pooled means masked if three or more sites have such patients, and otherwise in the clear. Masked, "
-            f"{config.name} adds its part however few patients it has. The total may then show a patient's month of "
-            "recurrence or narrow band of score, but not the site."
+            f"{site} adds its part however few patients it has, and the rules hold for the total. To apply them, the "
+            "coordinator's program sees masked counts that may be small. It keeps only its decisions."
         )
+
+
+def _protection(config: SiteConfig, study: Study) -> Iterator[str]:
+    policy, trains = config.policy, study.trains_at(config.name)
+    yield "- No identifier, date, path, free text, image or patient's row leaves."
+    yield from _small_groups(config.name, policy.min_patients, study.masks(EVERYONE.splits))
     if trains and study.masks_updates:
         yield "- Masked means that the coordinator can read only the total over three or more sites."
     elif trains:

@@ -50,7 +50,11 @@ def converse(
                 questions[ask].advance()
             if all(each.answer is None for each in questions.values()):
                 arrays: Any = {each.attachment: ask.attachment for ask, each in questions.items() if each.attachment}
-                make_trip([errand for each in questions.values() for errand in each.errands or ()], arrays)
+                if errands := [errand for each in questions.values() for errand in each.errands or ()]:
+                    make_trip(errands, arrays)
+                else:  # Every question waits for its patients to be settled.
+                    for errands in primitives.registrar.settle():
+                        make_trip(errands, {})
                 for each in questions.values():
                     each.advance()
             answers = [questions[ask].answer for ask in asks]

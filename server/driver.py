@@ -9,14 +9,16 @@ from common.console import say
 from common.errors import UserError
 from common.protocol.plugin import Conversation, Run, together
 from common.protocol.readiness import Readiness
+from common.stats.flow import Flow, patient_flow
 from common.storage import Arrays, write_json
 from server.batching import converse
-from server.errands import Errand
+from server.errands import Errand, quorum_rule
 from server.journal import Journal
 from server.messenger import KeyChanged, Messenger
-from server.primitives import Primitives, quorum_rule
+from server.primitives import Primitives
 from server.progress import Progress
 from server.readiness import announce
+from server.registrar import Registrar
 from server.troubles import FATAL, Trouble, in_words
 
 T = TypeVar("T")
@@ -48,12 +50,18 @@ class Driver:
             return
         results: dict[str, Any] = {}
         tasks = [task.key for task in study.task]
+        flows: dict[str, Flow] = {}
+        first_analysis = next((key for key in study.plugins if key not in tasks), None)
         for stage in study.stages():
             if late := list(filter(study.awaits_masks, stage)):
                 self._check_readiness(late, {})
             sites = study.sites if set(stage) <= set(tasks) else self._roll_call()
             conversations = (study.plugins[key].run(self._run(key, sites)) for key in stage)
             done = self._converse(conversations, store.journal)
+            # All analyses have the same patients, so one flow serves them.
+            counted = [key for key in stage if key in tasks or key == first_analysis]
+            found = self._converse((patient_flow(self._run(key, sites)) for key in counted), store.journal)
+            flows |= {key if key in tasks else "analyses": flow for key, flow in zip(counted, found, strict=True)}
             results |= {key: result.model_dump(mode="json") for key, result in zip(stage, done, strict=True)}
         self._messenger.tell("close", study.sites)
         self._messenger.log_heads.save()
@@ -65,6 +73,7 @@ class Driver:
             "masked": study.masks_updates,
             "epsilon": {site: facts[site]["spent"] for site in facts if facts[site]["spent"]},
             "incidents": store.incidents,
+            "flow": {key: flow.model_dump(mode="json") for key, flow in flows.items()},
             "tasks": {key: results[key] for key in tasks},
             "analyses": {
                 key: {"settings": plugin.model_dump(mode="json"), "post_hoc": key in store.post_hoc, **results[key]}
@@ -121,7 +130,8 @@ class Driver:
     ) -> list[T]:
         """In a survey, `surveyed` gathers the sites that could not answer, and they are not asked again."""
         absences, store = self._messenger.courier.lookout.absences, self._store
-        primitives = Primitives(self._study, journal, absences, store.min_patients, store.note_incident)
+        registrar = Registrar(self._study, journal, store.min_patients)
+        primitives = Primitives(self._study, journal, absences, store.min_patients, store.note_incident, registrar)
 
         def make_trip(errands: Sequence[Errand], arrays: Arrays) -> None:
             journal.save()

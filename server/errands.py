@@ -6,17 +6,34 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from common.disclosure.merging import Merged
+from common.disclosure.sizes import Cause
 from common.imaging.separable import Floats
 from common.protocol.encoding import Encoded, decode
 from common.protocol.messages import Collected, Counted, Item, Present, Released, Roster, Summed, Unmasked, Withheld
 from common.protocol.plugin import Ask
 from common.protocol.questions import CollectQuestion, SumQuestion
+from common.protocol.study import Study
 from common.storage import Arrays
 from server.troubles import Rejected, Trouble
 
 CanSpare = Callable[[Collection[str]], bool]
 T = TypeVar("T")
 Errands = Generator[list["Errand"], list[Any], T]
+
+
+def item_for(ask: Ask, attachment: str | None = None) -> Item:
+    fields = ask.question.model_dump(mode="json")
+    return Item(plugin=ask.plugin, question=type(ask.question).__name__, fields=fields, attachment=attachment)
+
+
+def quorum_rule(study: Study, sites: Collection[str], applies: bool = True) -> CanSpare:
+    """Whether a question that was put to `sites` has enough answers without some of them."""
+    training = set(sites).intersection(study.train_sites)
+    if study.quorum is None or not applies:
+        return lambda missing: set(sites).isdisjoint(missing)
+    spare = max(len(training) - study.quorum, 0)
+    return lambda missing: len(training.intersection(missing)) <= spare
 
 
 class Errand:
@@ -27,7 +44,9 @@ class Errand:
         self.can_spare = can_spare
         self.released: dict[str, Any] = {}
         self.withheld: dict[str, str] = {}
+        self.causes: dict[str, Cause] = {}  # of what was withheld
         self.missed: dict[str, Trouble] = {}
+        self.set_aside: list[str] = []  # the sites that set some patients aside
 
     @property
     def reply_bytes(self) -> int:
@@ -41,8 +60,11 @@ class Errand:
     def add(self, site: str, reply: Any, arrays: Arrays) -> None:
         if isinstance(reply, Withheld):
             self.withheld[site] = reply.reason
-        else:
-            self.released[site] = self._kept(reply)
+            self.causes[site] = reply.cause
+            return
+        self.released[site] = self._kept(reply)
+        if isinstance(reply, Counted | Summed) and reply.set_aside:
+            self.set_aside.append(site)
 
     def _fits(self, reply: Released) -> bool:
         raise NotImplementedError
@@ -61,6 +83,17 @@ class Collecting(Errand):
 
     def _kept(self, reply: Collected) -> dict[str, Any]:
         return reply.fields
+
+
+class Merging(Errand):
+    def _fits(self, reply: Released) -> bool:
+        try:
+            return isinstance(reply, Collected) and bool(self._kept(reply))
+        except ValidationError:
+            return False
+
+    def _kept(self, reply: Collected) -> Merged:
+        return Merged.model_validate(reply.fields)
 
 
 class Counting(Errand):
@@ -87,8 +120,8 @@ class Adding(Errand):
     ) -> None:
         roster = Roster(sites=tuple(sites), patients=patients, nonce=uuid.uuid4().hex)
         super().__init__(ask, item.model_copy(update={"roster": roster}), roster.sites, can_spare)
-        assert isinstance(ask.question, SumQuestion)
-        self.limit = ask.question.update_limit
+        self.limit = ask.question.update_limit if isinstance(ask.question, SumQuestion) else None
+        self.rounded = False  # whether a site rounded its table
         self.total = Encoded.zeros(*lengths, self.limit)
 
     @classmethod
@@ -109,9 +142,14 @@ class Adding(Errand):
         if _forms(arrays) != _forms(vars(self.total)):
             raise Rejected("wrong_shape")
 
-    def add(self, site: str, reply: Summed, arrays: Arrays) -> None:
-        self.total.add(Encoded(**arrays))
-        self.released[site] = reply.receipt or ""
+    def add(self, site: str, reply: Any, arrays: Arrays) -> None:
+        super().add(site, reply, arrays)
+        if isinstance(reply, Summed):
+            self.total.add(Encoded(**arrays))
+            self.rounded |= reply.rounded
+
+    def _kept(self, reply: Summed) -> str:
+        return reply.receipt or ""
 
 
 class AddingInTheClear(Adding):
@@ -120,9 +158,6 @@ class AddingInTheClear(Adding):
     def check(self, reply: Released, arrays: Arrays) -> None:
         if not isinstance(reply, Withheld):
             super().check(reply, arrays)
-
-    def add(self, site: str, reply: Any, arrays: Arrays) -> None:
-        (Errand.add if isinstance(reply, Withheld) else Adding.add)(self, site, reply, arrays)
 
 
 class Unmasking(Errand):

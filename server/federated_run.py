@@ -66,7 +66,7 @@ def run_study(home: Home, study_file: Path, out: Path | None, dry_run: bool) -> 
                 return {"waiting": lookout.waiting, "synthetic": store.is_synthetic()}
 
             stack.enter_context(recording(home, study.name, folder, progress, live))
-        messenger = Messenger(study, store, Courier(exchange, lookout, study.deadline_seconds), heads, dry_run)
+        messenger = Messenger(store.study, store, Courier(exchange, lookout, study.deadline_seconds), heads, dry_run)
         Driver(messenger, study_file.parent, progress).run()
         return None if dry_run else folder
 

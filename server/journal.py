@@ -16,6 +16,10 @@ class Journal:
         self._files = len(files)
         self._unsaved: dict[str, Mapping[str, Any]] = {}
 
+    @property
+    def is_kept(self) -> bool:
+        return self._folder is not None
+
     def recall(self, key: str) -> dict[str, Any] | None:
         return self._answers.get(key)
 

@@ -12,9 +12,8 @@ from common.protocol.messages import Action, Packet, Reply, Request
 from common.protocol.study import Study
 from common.storage import Arrays
 from server.courier import Courier, Trip
-from server.errands import Errand
+from server.errands import Errand, quorum_rule
 from server.log_heads import LogHeads
-from server.primitives import quorum_rule
 from server.run_store import RunStore
 from server.troubles import Rejected, Trouble, in_words
 

@@ -1,35 +1,41 @@
 """The coordinator's half of `collect` and `sum`, as generators of errands. Journal, quorum and masks are here."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
+from common.disclosure.merging import Merge, Merged
+from common.disclosure.tables import CrossTable
 from common.protocol.masking import MIN_ROSTER, apply_masks
 from common.protocol.messages import Item
 from common.protocol.plugin import Answers, Ask, Pool, Total
 from common.protocol.questions import CollectQuestion, PooledQuestion, TrainQuestion
+from common.protocol.selection import Selection
 from common.protocol.study import Study
 from common.storage import digest
-from server.errands import Adding, CanSpare, Collecting, Counting, Errand, Errands, Probing, Unmasking
+from server.errands import (
+    Adding,
+    CanSpare,
+    Collecting,
+    Counting,
+    Errand,
+    Errands,
+    Probing,
+    Unmasking,
+    item_for,
+    quorum_rule,
+)
 from server.journal import Journal
-from server.pooling import pool
+from server.pooling import Pooling
+from server.registrar import Registrar
 from server.troubles import Trouble, as_reason
 
 T = TypeVar("T")
 
 UNMASKABLE = f"withheld: a masked sum needs {MIN_ROSTER} sites with enough patients"
 UNOPENED = "missed: a site dropped out between its reply and the unmasking"
-
-
-def quorum_rule(study: Study, sites: Collection[str], applies: bool = True) -> CanSpare:
-    """Whether a question that was put to `sites` has enough answers without some of them."""
-    training = set(sites).intersection(study.train_sites)
-    if study.quorum is None or not applies:
-        return lambda missing: set(sites).isdisjoint(missing)
-    spare = max(len(training) - study.quorum, 0)
-    return lambda missing: len(training.intersection(missing)) <= spare
 
 
 @dataclass(frozen=True)
@@ -39,16 +45,25 @@ class Primitives:
     absent: Callable[[], Mapping[str, Trouble]]
     min_patients: Callable[[str], int]
     note_incident: Callable[[str, Trouble, str, Ask], None]
+    registrar: Registrar
 
-    def handle(self, ask: Ask, attachment: str | None) -> Errands[Total | Pool | Answers[Any]]:
+    def handle(self, ask: Ask, attachment: str | None) -> Errands[Total | Pool | Merged | Answers[Any]]:
         question = ask.question
-        fields = question.model_dump(mode="json")
-        item = Item(plugin=ask.plugin, question=type(question).__name__, fields=fields, attachment=attachment)
+        if question.is_settled and not ask.probe and not self.journal.is_kept:
+            raise TypeError(f"{type(question).__name__} is exact, so it cannot be asked before the run has a register")
+        if isinstance(question, PooledQuestion | Merge):
+            return self._presence(ask) if ask.probe else self._pool(ask)
+        item = item_for(ask, attachment)
         if ask.probe:
             return self._probe(ask, item)
-        if isinstance(question, PooledQuestion):
-            return self._pool(ask, item)
+        if question.is_settled:
+            self._note_patients(ask)
         return self._collect(ask, item) if isinstance(question, CollectQuestion) else self._sum(ask, item)
+
+    def _note_patients(self, ask: Ask) -> None:
+        rosters = [ask.sites] if len(ask.sites) >= MIN_ROSTER else [[site] for site in ask.sites]
+        for roster in rosters:
+            self.registrar.note(Selection.of(ask.plugin, ask.question.about, roster, in_the_clear=True))
 
     def _rule(self, ask: Ask, sites: Collection[str]) -> CanSpare:
         return quorum_rule(self.study, sites, self.study.plugins[ask.plugin].takes_quorum)
@@ -59,11 +74,17 @@ class Primitives:
         if saved:
             errand.released, errand.withheld = dict(saved["released"]), dict(saved["withheld"])
             errand.missed = {} if ask_again else dict(saved["missed"])
+            errand.set_aside = list(saved.get("set_aside", ()))
+            errand.causes = dict(saved.get("causes", {}))
         errand.sites = [s for s in everyone if s not in errand.released | errand.withheld | errand.missed]
         if errand.sites:
             yield [errand]
         # In the study's order, whatever the order of arrival.
-        kept = {name: _in_order(getattr(errand, name), everyone) for name in ("released", "withheld", "missed")}
+        errand.set_aside = [site for site in everyone if site in errand.set_aside]
+        kept: dict[str, Any] = {"set_aside": errand.set_aside}
+        kept |= {
+            name: _in_order(getattr(errand, name), everyone) for name in ("released", "withheld", "causes", "missed")
+        }
         if key and errand.sites and kept != saved:
             self.journal.record(key, kept)
         errand.released, errand.withheld = kept["released"], kept["withheld"]
@@ -73,25 +94,32 @@ class Primitives:
         errand = Collecting(ask, item, ask.sites, self._rule(ask, ask.sites))
         yield from self._gather(errand, digest(item.subject, *ask.sites) if ask.question.journalled else None)
         answers = {site: ask.question.answer_type.model_validate(fields) for site, fields in errand.released.items()}
-        return Answers(answers, _reasons(ask.sites, errand))
+        return Answers(answers, _reasons(ask.sites, errand), errand.causes)
 
     def _probe(self, ask: Ask, item: Item) -> Errands[Answers[None]]:
         errand = Probing(ask, item.model_copy(update={"step": "probe"}), ask.sites, self._rule(ask, ask.sites))
-        about = (ask.plugin, *ask.question.scope) if isinstance(ask.question, PooledQuestion) else (item.subject,)
-        yield from self._gather(errand, digest("probe", *about, *ask.sites), ask_again=False)
-        return Answers(errand.released, _reasons(ask.sites, errand))
+        yield from self._gather(errand, digest("probe", item.subject, *ask.sites), ask_again=False)
+        return Answers(errand.released, _reasons(ask.sites, errand), errand.causes)
 
-    def _pool(self, ask: Ask, item: Item) -> Errands[Pool]:
-        present = yield from self._probe(ask, item)
-        least = max(map(self.min_patients, present.released), default=0)
-        return (yield from pool(ask, item, list(present.released), least, self.journal))
+    def _presence(self, ask: Ask) -> Errands[Answers[None]]:
+        """The sites that have anyone in the question's population. None says whether it has anyone in a subgroup."""
+        whole = Ask(ask.plugin, CrossTable(who=ask.question.about.undivided, rough=True), ask.sites)
+        return self._probe(whole, item_for(whole))
+
+    def _pool(self, ask: Ask) -> Errands[Pool | Merged]:
+        sites = list((yield from self._presence(ask)).released)
+        pooling = Pooling(self.journal, self.registrar, self.min_patients)
+        if isinstance(ask.question, Merge):
+            return (yield from pooling.merge(ask, sites))
+        return (yield from pooling.pool(ask, sites))
 
     def _sum(self, ask: Ask, item: Item) -> Errands[Total]:
         if not ask.sites:
             return Total({}, {})
         key = digest(item.subject, *ask.sites) if ask.question.journalled else None
         if key and (saved := self.journal.recall(key)):
-            return Total(saved["patients"], saved["withheld"], np.array(saved["statistics"]))
+            statistics = np.array(saved["statistics"])
+            return Total(saved["patients"], saved["withheld"], statistics, set_aside=saved.get("set_aside", ()))
 
         # A statistic keeps the roster of its first count. Training takes in a site that turns up later.
         trains = isinstance(ask.question, TrainQuestion)
@@ -111,8 +139,8 @@ class Primitives:
             total = Total(count.released, _reasons(ask.sites, count), *adding.decoded())
         if key:
             saved = {"patients": total.patients, "withheld": total.withheld, "statistics": total.statistics.tolist()}
-            self.journal.record(key, saved)
-        return total
+            self.journal.record(key, saved | {"set_aside": count.set_aside})
+        return replace(total, set_aside=count.set_aside)
 
     def _add_in_the_clear(self, ask: Ask, item: Item, count: Counting) -> Errands[Total]:
         if not count.released:

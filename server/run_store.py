@@ -16,6 +16,7 @@ from common.protocol.messages import Reply
 from common.protocol.plugin import Ask
 from common.protocol.study import Study
 from common.storage import read_json, write_json
+from server.first_release import as_begun, is_first_release, keep_first_results
 from server.journal import Journal
 from server.troubles import Trouble, in_words
 
@@ -23,7 +24,8 @@ OUTPUTS = ("results.json", "report.html", "sites.json", "models", "checkpoints",
 
 
 class RunStore:
-    def __init__(self, folder: Path, run_id: str, post_hoc: Collection[str] = ()) -> None:
+    def __init__(self, folder: Path, study: Study, run_id: str, post_hoc: Collection[str] = ()) -> None:
+        self.study = study  # as the run has it, which may be with the defaults of the release that began it
         self.folder = folder
         self.run_id = run_id  # names the run at the sites; it has no effect on any result
         self.post_hoc = post_hoc  # the analyses that were added once there were results
@@ -75,13 +77,21 @@ def open_run(folder: Path, study: Study) -> Iterator[RunStore]:
             raise UserError(f"{folder} holds {taken[0]} but is not a run's folder; choose another --out.")
         if any(folder.glob("checkpoints/*")) or (folder / "results.json").exists():
             saved = read_json(record)
-            if changed := _changes(folder, saved["study"], settings):
+            before = saved["study"]
+            if is_first_release(saved):
+                study, before = as_begun(study, before, saved.get("first_analyses"))
+                settings = study.model_dump(mode="json")
+            if changed := _changes(folder, before, settings):
                 raise UserError(
                     f"{folder} holds a run of another study ({', '.join(changed)} changed); "
                     "undo the change to resume it, or choose another --out."
                 )
             run_id, post_hoc = saved["run_id"], saved["post_hoc"]
-            if added := [table["name"] for table in settings["analysis"] if table not in saved["study"]["analysis"]]:
+            if is_first_release(saved) and "first_analyses" not in saved:
+                keep_first_results(folder)
+                saved["first_analyses"] = [table["name"] for table in before["analysis"]]
+                write_json(record, saved)
+            if added := [table["name"] for table in settings["analysis"] if table not in before["analysis"]]:
                 post_hoc = [*post_hoc, *added] if (folder / "results.json").exists() else post_hoc
                 write_json(record, saved | {"study": settings, "post_hoc": post_hoc})
         else:
@@ -90,8 +100,9 @@ def open_run(folder: Path, study: Study) -> Iterator[RunStore]:
             run_id, post_hoc = uuid.uuid4().hex, []
             versions = {name: importlib.metadata.version(name) for name in ("prostafed", "flwr", "torch", "numpy")}
             versions["python"] = platform.python_version()
-            write_json(record, {"run_id": run_id, "study": settings, "post_hoc": post_hoc, "versions": versions})
-        yield RunStore(folder, run_id, post_hoc)
+            content = {"run_id": run_id, "study": settings, "post_hoc": post_hoc, "versions": versions}
+            write_json(record, content | {"has_register": True})
+        yield RunStore(folder, study, run_id, post_hoc)
 
 
 def _changes(folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
@@ -101,5 +112,9 @@ def _changes(folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) ->
     done = {name: result["settings"] for name, result in analyses.items() if not result["error"]}
     listed = {table["name"]: table for table in now["analysis"]}
     names = dict.fromkeys(table["name"] for table in before["analysis"] + now["analysis"])
-    altered = [f"the analysis {name}" for name in names if name in done and listed.get(name) != done[name]]
+    altered = [
+        f"the analysis {name}"
+        for name in names
+        if name in done and not done[name].items() <= listed.get(name, {}).items()
+    ]
     return [key for key in now if key != "analysis" and now[key] != before.get(key)] + altered

@@ -38,11 +38,11 @@ def simulate(study_file: Path, sites_folder: Path, out: Path | None) -> Path:
         for config, table in sites:
             stack.enter_context(holding(config.state, private=True))
             keys = SiteKeys.at(config.state / "keys" / "simulation.json")
-            site = Site(config, keys, consent=lambda request: None, on_error=_show_in_full, table=table)
+            site = Site(config, keys, consent=lambda request: None, on_error=_show_in_full, table=table, simulated=True)
             apps[config.name], public_keys[config.name] = site_app(config.name, keys, site.handle), keys.public
             training += [site] * (config.name in study.train_sites)
         courier = Courier(Exchange(LocalGrid(apps, public_keys)), Lookout(), study.deadline_seconds)
-        messenger = Messenger(study, store, courier, LogHeads(folder / "log_heads.json"))
+        messenger = Messenger(store.study, store, courier, LogHeads(folder / "log_heads.json"))
         Driver(messenger, study_file.parent, Progress(sites_take_turns=True), partial(answer_centrally, training)).run()
     return folder
 

@@ -28,7 +28,7 @@ TROUBLES: dict[Trouble, tuple[str, str]] = {
     "budget_spent": ("has too little privacy budget left", "Lower epsilon, or take it out of the study."),
     "peer_key_changed": ("has not accepted another site's new key", "Its admin must run client approve."),
     "unsafe_sum": ("refused a sum that could have unmasked a site", "Begin again with another --out."),
-    "bad_request": ("did not understand the request", "Install the same version of ProstaFed on both sides."),
+    "bad_request": ("did not understand the request", "Its own log says why; check that both sides run one version."),
     "data_changed": (
         "has other patients, values or scans than when this run began",
         "Put them back to resume it, or choose another --out for a new run.",

@@ -6,28 +6,25 @@ from typing import Any, Literal
 import numpy as np
 
 from common.analyses.analysis import Analysis, Groupings, Names
-from common.clinical.variables import model_of, variable
-from common.protocol.masking import MIN_ROSTER
+from common.clinical.variables import OUTCOME, variable
+from common.disclosure.merging import Merge, Merged
+from common.disclosure.tables import cross_table
 from common.protocol.plugin import Conversation, Run, Undefined, together
 from common.protocol.questions import Answer, CollectQuestion, Question, RowQuestion, Visit
-from common.protocol.rows import EVERYONE, WHOLE, Factor
+from common.protocol.rows import EVERYONE, UNKNOWN, Factor, Subgroup
 from common.settings import Frozen
-from common.stats.census import ProposeMerges, Tally, census
 from common.stats.estimate import Test, Unavailable, attempt
+from common.stats.flow import headcount, headcounts
 from common.stats.group_tests import independence, kruskal_wallis, welch
 from common.stats.means import moments_by_site
-from common.stats.moments import SumMoments, moments
-from common.stats.site_counts import CountLevels, collect_shielded
-from common.stats.tables import CrossTable, cross_table
-from common.tasks.exclusions import CountExclusions, count_exclusions
+from common.stats.moments import Moments, OwnMoments, SumMoments, moments
+from common.stats.site_counts import CountLevels, Headcount
 
 VARIABLES = (
     *("age", "race", "psa", "psa_group", "grade_group", "clinical_t", "percent_cores", "nccn", "capra_group"),
     *("epe", "svi", "treatment", "followup_years", "recurrence", "vendor", "field_strength"),
 )
-# Other analyses count these within splits, so exact counts by site would leave those of the rest as a difference.
-COUNTED_ELSEWHERE = ("epe", "svi", "epe_pathology", "svi_pathology", "epe_mri", "svi_mri", "cspca")
-SPLIT = Factor.of("split")
+MISSING = "unknown"  # the name of the level that a missing value has
 
 
 class Source(Answer):
@@ -46,9 +43,10 @@ class NameOutcomeSource(RowQuestion, CollectQuestion[Source]):
 class Cell(Frozen):
     """One variable among some patients: counts by level, or a mean."""
 
-    known: int | None  # the patients that have a value
+    known: int | None  # the patients that have a value, or whose level takes in those who have none
     counts: Mapping[str, int] | None = None
-    rounded: bool = False  # to the site's min_patients, with 0 for fewer than that
+    rounded: bool = False
+    under: int | None = None  # A rounded count of 0 is any number under this.
     mean: float | None = None
     sd: float | None = None
 
@@ -60,6 +58,7 @@ class Line(Frozen):
 
 class Table(Frozen):
     patients: Mapping[str, int | Unavailable]  # by column
+    rounded: bool  # whether those are
     lines: Mapping[str, Line | Unavailable]  # by variable
 
 
@@ -75,111 +74,122 @@ class Cohort(Analysis):
 
     @property
     def optional(self) -> Sequence[str]:
-        return (*self.variables, *self.by, "followup_days", "outcome_source")
+        return (*self.variables, *self.by, *OUTCOME, "outcome_source")
 
     def own_questions(self) -> Sequence[type[Question]]:
-        return CrossTable, SumMoments, CountExclusions, NameOutcomeSource
+        return SumMoments, OwnMoments, NameOutcomeSource
 
     def analyse(self, run: Run) -> Conversation[Mapping[str, Any]]:
         names = list(dict.fromkeys([*self.variables, *self.by]))
-        excluded, sources, sizes, described = yield from together(
-            count_exclusions(run),
+        sources, *found = yield from together(
             run.collect(NameOutcomeSource(who=EVERYONE.knowing("outcome_source")), run.sites),
-            collect_shielded(run, CountLevels(who=EVERYONE, factor=WHOLE), run.sites),
-            together(*(attempt(_settle(run, name)) for name in names)),
+            *(attempt(_levels(run, name)) for name in names),
         )
-        settled = dict(zip(names, described, strict=True))
-        rows = {name: settled[name] for name in self.variables if not isinstance(settled[name], Unavailable)}
-
-        def table(patients: Mapping[str, Any], lines: Mapping[str, Conversation[Line]]) -> Conversation[Table]:
-            found = yield from together(*map(attempt, lines.values()))
-            return Table(patients=patients, lines=dict(zip(lines, found, strict=True)))
-
-        def table_by(name: str) -> Conversation[Table]:
-            if isinstance(settled[name], Unavailable):
-                raise Undefined(settled[name].reason)
-            among, by = settled[name]
-            counts = yield from cross_table(among, EVERYONE.knowing(name), by)
-            patients = {column: int(count) for column, count in zip(by.names, counts, strict=True) if count}
-            both = {row: own.at([site for site in own.sites if site in among.sites]) for row, (own, _) in rows.items()}
-            return (
-                yield from table(patients, {row: _line(both[row], rows[row][1], by) for row in rows if row != name})
-            )
-
-        by_site = {
-            s: sizes.released[s].counts[0] if s in sizes.released else {"reason": sizes.withheld[s]} for s in run.sites
-        }
-        site_lines = {name: _line_by_site(run, factor) for name, (_, factor) in rows.items()}
-        tables = yield from together(*(attempt(table_by(name)) for name in self.by), table(by_site, site_lines))
+        levels = dict(zip(names, found, strict=True))
+        rows = {name: levels[name] for name in self.variables if not isinstance(levels[name], Unavailable)}
+        tables = yield from together(
+            *(attempt(_table(run, name, levels[name], rows)) for name in self.by), _table_by_site(run, rows)
+        )
         return {
             "tables": dict(zip([*self.by, "site"], tables, strict=True)),
             "unknown": [name for name in self.variables if name not in rows],
-            "ineligible": excluded,
             "outcome_sources": {site: found.source for site, found in sources.released.items()},
         }
 
 
-def _settle(run: Run, name: str) -> Conversation[tuple[Run, Factor]]:
-    """The sites that describe a variable, and its levels.
-
-    One or two held-out sites have a column to themselves, as do one or two training sites, so the levels must suit each
-    of them. One that could show no two levels apart is left out.
-    """
-    who, factor, study = EVERYONE.knowing(name), Factor.of(name), run.study
-    present = list((yield from run.probe(Tally(who=who, factors=()))).released)
-    if not present:
-        raise Undefined("undefined: no patient has it")
-    if not factor.has_levels:
-        return run, factor
-    roles = [[site for site in present if site in role] for role in (study.train_sites, study.held_out_sites)]
-    for site in [site for role in roles if len(role) < MIN_ROSTER <= len(present) for site in role]:
-        question = ProposeMerges(who=who, factors=(factor,), crossed=(SPLIT,), required=())
-        proposed = (yield from run.collect(question, [site])).released.get(site)
-        if proposed and proposed.factors[0].size > 1:
-            factor = proposed.factors[0]
-        else:
-            run = run.at([other for other in run.sites if other != site])
-            run.note(f"{variable(name).title} is given without {site}, where a level is too rare.")
-    return run, (yield from census(run, who, [factor])).factors[0]
+Rows = Mapping[str, Merged | None]  # by variable: its levels, or None for a number
 
 
-def _line(run: Run, factor: Factor, by: Factor) -> Conversation[Line]:
-    who = EVERYONE.knowing(factor.variable, by.variable)
-    if not factor.has_levels:
-        found = yield from moments(run, who, [factor.variable], by)
-        values = found.patients, found.mean[0], found.variance[0]
-        cells = {c: Cell(known=n, mean=m, sd=np.sqrt(v)) for c, n, m, v in zip(by.names, *values, strict=True) if n}
-        return Line(cells=cells, test=welch(*values))
-    (factor,) = (yield from census(run, who, [factor], crossed_in_the_clear=[by])).factors
-    counts = yield from cross_table(run, who, factor, by)
-    held = np.flatnonzero(counts.sum(axis=1)).tolist()
-    names, counts = [factor.names[level] for level in held], counts[held]
-    cells = {
-        column: Cell(known=values.sum(), counts=dict(zip(names, values.tolist(), strict=True)))
-        for column, values in zip(by.names, counts.T, strict=True)
-        if values.any()
+def _levels(run: Run, name: str) -> Conversation[Merged | None]:
+    """Unknown is a level too. If it is rare, it joins the first."""
+    if not variable(name).levels:
+        if not (yield from headcount(run, EVERYONE.knowing(name))).patients:
+            raise Undefined("undefined: no patient has it, or only a few")
+        return None
+    merged = yield from run.merge(Merge(who=EVERYONE, factors=(Factor.of(name, with_unknown=True),)))
+    levels = merged.subgroups()
+    if len(levels) == 1 and (levels[0].first == UNKNOWN or merged.factors[0].size == 1):
+        raise Undefined("undefined: no patient has it, or too few to tell its levels apart")
+    return merged
+
+
+def _table(run: Run, by: str, columns: Merged | Unavailable, rows: Rows) -> Conversation[Table]:
+    if isinstance(columns, Unavailable):
+        raise Undefined(columns.reason)
+    lines = {
+        name: _counts(run, levels, columns) if levels else _means(run, name, columns.subgroups())
+        for name, levels in rows.items()
+        if name != by
     }
-    about = variable(factor.variable)
-    return Line(cells=cells, test=(independence if about.nominal or len(about.levels) == 2 else kruskal_wallis)(counts))
+    sizes, *found = yield from together(cross_table(run, EVERYONE, columns.compact()), *map(attempt, lines.values()))
+    patients = {column.name: size for column, size in zip(columns.subgroups(), sizes.counts.tolist(), strict=True)}
+    return Table(patients=patients, rounded=not sizes.is_exact, lines=dict(zip(lines, found, strict=True)))
 
 
-def _line_by_site(run: Run, factor: Factor) -> Conversation[Line]:
-    name, who = factor.variable, EVERYONE.knowing(factor.variable)
-    cells: dict[str, Cell | Unavailable] = {}
-    if not factor.has_levels:
-        for site, own in (yield from moments_by_site(run, who, name)).items():
-            cells[site] = (
-                own
-                if isinstance(own, Unavailable)
-                else Cell(known=own.patients.item(), mean=own.mean.item(), sd=np.sqrt(own.variance.item()))
-            )
+def _means(run: Run, name: str, columns: Sequence[Subgroup]) -> Conversation[Line]:
+    found = yield from together(*(attempt(moments(run, EVERYONE.inside(column), name)) for column in columns))
+    cells = {column.name: _mean_cell(each, rounded=False) for column, each in zip(columns, found, strict=True)}
+    given = [(each.patients, each.mean, each.sd**2) for each in found if isinstance(each, Moments)]
+    return Line(cells=cells, test=welch(*np.array(given).T) if len(given) == len(columns) else None)
+
+
+def _mean_cell(found: Moments | Unavailable, rounded: bool) -> Cell | Unavailable:
+    if isinstance(found, Unavailable):
+        return found
+    return Cell(known=found.patients, rounded=rounded, mean=found.mean, sd=found.sd)
+
+
+def _counts(run: Run, levels: Merged, columns: Merged) -> Conversation[Line]:
+    """Levels are merged further for these columns. If that would leave one, the counts are rounded instead."""
+    by = columns.compact()
+    wider = yield from run.merge(Merge(who=EVERYONE, factors=levels.factors, crossed=(by,)))
+    wider = wider.model_copy(update={"occupied": levels.occupied})
+    levels = wider if sum(level.name != MISSING for level in wider.subgroups()) > 1 else levels
+    table = yield from cross_table(run, EVERYONE, by, levels.compact())
+    names, counts = [level.name for level in levels.subgroups()], headcounts(table)
+    cells = {
+        column.name: _count_cell(names, counts[place * len(names) : (place + 1) * len(names)])
+        for place, column in enumerate(columns.subgroups())
+    }
+    if not table.is_exact:
         return Line(cells=cells)
-    question = CountLevels(who=who, factor=factor)
-    small = any(why.startswith("withheld") for why in (yield from run.probe(question)).withheld.values())
-    rounded = small or name in COUNTED_ELSEWHERE or model_of(name) is not None
-    answers = yield from run.collect(question.model_copy(update={"rounded": rounded}), run.sites)
+    known = table.counts[[column.name != MISSING for column in columns.subgroups()]][:, np.array(names) != MISSING]
+    about = variable(levels.factors[0].variable)
+    return Line(
+        cells=cells, test=(independence if about.nominal or len(about.levels) == 2 else kruskal_wallis)(known.T)
+    )
+
+
+def _count_cell(names: Sequence[str], counts: Sequence[Headcount]) -> Cell:
+    by_level = {name: count.patients for name, count in zip(names, counts, strict=True)}
+    rounded = any(count.rounded for count in counts)
+    return Cell(
+        known=None if rounded else sum(count for name, count in by_level.items() if name != MISSING),
+        counts=by_level,
+        rounded=rounded,
+        under=max((count.under for count in counts if count.under), default=None),
+    )
+
+
+def _table_by_site(run: Run, rows: Rows) -> Conversation[Table]:
+    sizes, *lines = yield from together(
+        run.collect(CountLevels(who=EVERYONE), run.sites), *(_line_by_site(run, name, rows[name]) for name in rows)
+    )
+    patients = {
+        site: sizes.released[site].counts[0] if site in sizes.released else Unavailable(reason=sizes.withheld[site])
+        for site in run.sites
+    }
+    rounded = any(run.min_patients(site) > 1 for site in sizes.released)
+    return Table(patients=patients, rounded=rounded, lines=dict(zip(rows, lines, strict=True)))
+
+
+def _line_by_site(run: Run, name: str, levels: Merged | None) -> Conversation[Line]:
+    if levels is None:
+        own = yield from moments_by_site(run, EVERYONE, name)
+        return Line(cells={site: _mean_cell(found, run.min_patients(site) > 1) for site, found in own.items()})
+    answers = yield from run.collect(CountLevels(who=EVERYONE, factor=levels.compact()), run.sites)
+    names = [level.name for level in levels.subgroups()]
+    cells: dict[str, Cell | Unavailable] = {site: Unavailable(reason=why) for site, why in answers.withheld.items()}
     for site, found in answers.released.items():
-        inexact = rounded and run.min_patients(site) > 1
-        counts = dict(zip(factor.names, found.counts, strict=True))
-        cells[site] = Cell(known=None if inexact else sum(found.counts), counts=counts, rounded=inexact)
-    return Line(cells={site: cells.get(site) or Unavailable(reason=answers.withheld[site]) for site in run.sites})
+        cells[site] = _count_cell(names, [Headcount.of(count, run.min_patients(site)) for count in found.counts])
+    return Line(cells={site: cells[site] for site in run.sites})

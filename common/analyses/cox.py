@@ -33,7 +33,6 @@ class CoxFit(Fit):
 
 class Cox(Regression):
     purpose = "Fits a Cox regression of recurrence. Patients are only ever compared with others of their own site."
-    intercepts = 0
 
     strata: Annotated[Groupings, Field(max_length=2)] = ()
     years: Years = 5.0

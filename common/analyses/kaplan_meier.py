@@ -5,36 +5,36 @@ from typing import Self
 
 from pydantic import model_validator
 
-from common.analyses.analysis import Groupings, count
+from common.analyses.analysis import Groupings
 from common.analyses.parts import PartedAnalysis
 from common.clinical.variables import OUTCOME, RISK_GROUPS, model_of
-from common.protocol.plugin import Conversation, Run, nothing, together
+from common.disclosure.merging import Merge, Merged
+from common.disclosure.tables import cross_table
+from common.protocol.plugin import Conversation, Run, together
 from common.protocol.questions import Question
-from common.protocol.rows import WHOLE, Factor, Who
+from common.protocol.rows import Factor, Who
 from common.settings import Frozen
-from common.stats.census import census
+from common.stats.cuts import time_cuts
 from common.stats.estimate import Test, Unavailable, attempt
-from common.stats.kaplan_meier import EVENT, Curve, curves
+from common.stats.flow import Gaps, gaps
+from common.stats.kaplan_meier import Curve, SumRisks, curve
 from common.stats.log_rank import SumLogRank, log_rank
-from common.stats.tables import CrossTable
 
 ALL = "all"
 
 
 class Comparison(Frozen):
-    groups: Mapping[str, Curve]
+    groups: Mapping[str, Curve | Unavailable]
     log_rank: Test | Unavailable | None
 
 
-class Survival(Frozen):
+class Survival(Gaps):
     patients: int
-    left_out: int
     by: Mapping[str, Comparison | Unavailable]
 
 
 class KaplanMeier(PartedAnalysis):
     purpose = "Draws curves of recurrence-free survival for groups of patients, and tests whether they differ."
-    has_fine_tables = True
 
     by: Groupings = ()
 
@@ -48,25 +48,31 @@ class KaplanMeier(PartedAnalysis):
     def required(self) -> Sequence[str]:
         return (*OUTCOME, *self.by)
 
+    @property
+    def predictors(self) -> Sequence[str]:
+        return self.by
+
     def own_questions(self) -> Sequence[type[Question]]:
-        return CrossTable, SumLogRank
+        return SumRisks, SumLogRank
 
     def part(self, run: Run, who: Who) -> Conversation[Survival]:
         complete, names = who.knowing(*self.required), self.by or (ALL,)
-        everyone, patients, *found = yield from together(
-            count(run, who), count(run, complete), *(attempt(_compare(run, complete, name)) for name in names)
+        missing, patients, cuts = yield from together(
+            gaps(run, who, self.required), cross_table(run, complete), time_cuts(run, complete.undivided)
         )
-        return Survival(patients=patients, left_out=everyone - patients, by=dict(zip(names, found, strict=True)))
+        found = yield from together(*(attempt(_compare(run, complete, name, cuts)) for name in names))
+        return Survival(**dict(missing), patients=patients.counts.item(), by=dict(zip(names, found, strict=True)))
 
 
-def _compare(run: Run, who: Who, name: str) -> Conversation[Comparison]:
-    factor = WHOLE if name == ALL else Factor.of(name)
-    found = yield from census(run, who, [factor], crossed_in_the_clear=[EVENT], spread=True)
-    (factor,) = found.factors
-    drawn, test = yield from together(
-        curves(run, who, factor, found.masked), attempt(log_rank(run, who, factor)) if name != ALL else nothing()
+def _compare(run: Run, who: Who, name: str, cuts: Merged) -> Conversation[Comparison]:
+    if name == ALL:
+        return Comparison(groups={ALL: (yield from curve(run, who, cuts))}, log_rank=None)
+    merged = yield from run.merge(Merge(who=who, factors=(Factor.of(name),)))
+    levels = merged.subgroups()
+    test, *curves = yield from together(
+        attempt(log_rank(run, who, merged.compact())),
+        *(attempt(curve(run, who.inside(level), cuts)) for level in levels),
     )
-    groups = {level: curve for level, curve in zip([ALL] if name == ALL else factor.names, drawn, strict=True) if curve}
-    if name != ALL and len(groups) < 2 and factor != Factor.of(name):
-        test = Unavailable(reason="withheld: the groups are too small, or from too few sites, to be told apart")
-    return Comparison(groups=groups, log_rank=test)
+    if len(levels) < 2 and merged.factors[0] != Factor.of(name):
+        test = Unavailable(reason="withheld: the groups are too small to be told apart")
+    return Comparison(groups={level.name: found for level, found in zip(levels, curves, strict=True)}, log_rank=test)

@@ -28,7 +28,7 @@ class Nomogram(Logistic):
 
     predict: Literal[True] = True
     shrinkage: Penalty = 20.0
-    threshold: recalibration.Rule = "accuracy"
+    threshold: recalibration.Rule = "accuracy"  # type: ignore[assignment]
 
     @model_validator(mode="after")
     def _all_linear(self) -> Self:

@@ -2,13 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from common.analyses.analysis import Analysis, Groupings
-from common.protocol.plugin import Conversation, Run, Undefined, together
-from common.protocol.rows import EVERYONE, IN_SAMPLE, UNSEEN, Factor, Subgroup, Who
+from common.disclosure.merging import Merge
+from common.protocol.plugin import Conversation, Run, Undefined, nothing, together
+from common.protocol.rows import EVERYONE, IN_SAMPLE, UNKNOWN, UNSEEN, Factor, Subgroup, Who
 from common.settings import Frozen
-from common.stats.census import Tally, census
 from common.stats.design import CannotFit
 from common.stats.estimate import Unavailable, attempt
 
@@ -19,9 +19,6 @@ SAMPLES: dict[Sample, Who] = {"everyone": EVERYONE, "unseen": UNSEEN, "in_sample
 class PartedAnalysis(Analysis):
     """Its result is that of the first part, with the others under `parts`."""
 
-    # Whether it sums fine tables. A subgroup's, taken from the whole, must then not leave that of a site or two.
-    has_fine_tables: ClassVar[bool] = False
-
     subgroups: Groupings = ()
 
     @property
@@ -30,6 +27,10 @@ class PartedAnalysis(Analysis):
 
     @abstractmethod
     def part(self, run: Run, who: Who) -> Conversation[Frozen]: ...
+
+    def complete_cases(self, run: Run, who: Who) -> Conversation[Who]:
+        """Those of `who` that a part is about."""
+        return nothing(who.knowing(*self.required))
 
     def analyse(self, run: Run) -> Conversation[Mapping[str, Any]]:
         samples: list[Sample] = ["unseen", "in_sample"] if self.uses_models(run.study) else ["everyone"]
@@ -56,20 +57,16 @@ class PartedAnalysis(Analysis):
 
     def _within(self, run: Run, sample: Sample, name: str) -> Conversation[list[dict[str, Any]]]:
         who = SAMPLES[sample]
-        levels = yield from subgroups_of(run, who.knowing(*self.required), name, spread=self.has_fine_tables)
+        levels = yield from subgroups_of(run, (yield from self.complete_cases(run, who)), name)
         found = yield from together(*(attempt(self.part(run, who.inside(level))) for level in levels))
         return [{"sample": sample, "subgroup": level.title, **dict(r)} for level, r in zip(levels, found, strict=True)]
 
 
-def subgroups_of(
-    run: Run, who: Who, name: str, crossed: Sequence[Factor] = (), spread: bool = False
-) -> Conversation[list[Subgroup]]:
+def subgroups_of(run: Run, who: Who, name: str, crossed: Sequence[Factor] = ()) -> Conversation[list[Subgroup]]:
     """Those that have patients, if there are several. Rare ones are merged, so that none is what the others leave."""
     try:
-        (factor,) = (yield from census(run, who, [Factor.of(name, True)], crossed=crossed, spread=spread)).factors
+        merged = yield from run.merge(Merge(who=who, factors=(Factor.of(name, True),), crossed=tuple(crossed)))
     except Undefined:
         return []
-    levels = factor.subgroups(with_unknown=True)
-    present = yield from together(*(run.probe(Tally(who=who.inside(level), factors=())) for level in levels))
-    levels = [level for level, answers in zip(levels, present, strict=True) if answers.released]
-    return [level for level in levels if level.last >= 0] if len(levels) > 1 else []
+    levels = merged.subgroups()
+    return [level for level in levels if level.last != UNKNOWN] if len(levels) > 1 else []

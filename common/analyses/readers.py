@@ -13,9 +13,8 @@ from common.protocol.questions import Question
 from common.protocol.rows import EVERYONE, GROUPS, Who
 from common.settings import Frozen
 from common.stats.agreement import AgainstTruth, Agreement, against_truth, agreement, fleiss_kappa
-from common.stats.calls import McNemar, SumCalls, call_table, mcnemar
+from common.stats.calls import Calls, McNemar, call_table, exact, mcnemar, pooled_calls
 from common.stats.estimate import Unavailable, attempt
-from common.stats.tables import CrossTable
 
 
 class Pair(Frozen):
@@ -28,7 +27,8 @@ class Pair(Frozen):
 class Panel(Frozen):
     """On the patients whom every reader has called."""
 
-    readers: Mapping[str, AgainstTruth]
+    readers: Mapping[str, AgainstTruth | Unavailable]
+    calls: Mapping[str, Calls]  # which are bounded where a table cannot be given exactly
     pairs: Sequence[Pair]
     fleiss_kappa: float | None  # among those that are not the study's own models
 
@@ -49,8 +49,12 @@ class Readers(Analysis):
     def required(self) -> Sequence[str]:
         return (self.outcome, *self.readers)
 
+    @property
+    def predictors(self) -> Sequence[str]:
+        return self.readers
+
     def own_questions(self) -> Sequence[type[Question]]:
-        return SumCalls, CrossTable
+        return ()
 
     def analyse(self, run: Run) -> Conversation[Mapping[str, Any]]:
         groups = GROUPS if self.uses_models(run.study) else {"everyone": EVERYONE}
@@ -60,15 +64,20 @@ class Readers(Analysis):
 
     def _panel(self, run: Run, who: Who) -> Conversation[Panel]:
         pairs = list(combinations(self.readers, 2))
-        truths, tables, tests = yield from together(
-            together(*(call_table(run, who, self.outcome, reader) for reader in self.readers)),
-            together(*(attempt(call_table(run, who, *pair)) for pair in pairs)),
+        calls, truths, tables, tests = yield from together(
+            together(*(pooled_calls(run, who, self.outcome, reader) for reader in self.readers)),
+            together(*(attempt(exact(call_table(run, who, self.outcome, reader))) for reader in self.readers)),
+            together(*(attempt(exact(call_table(run, who, *pair))) for pair in pairs)),
             together(*(attempt(mcnemar(run, who, self.outcome, *pair)) for pair in pairs)),
         )
         human = [table for pair, table in zip(pairs, tables, strict=True) if not any(map(run.study.owner_of, pair))]
         whole = human and not any(isinstance(table, Unavailable) for table in human)
         return Panel(
-            readers=dict(zip(self.readers, map(against_truth, truths), strict=True)),
+            readers={
+                reader: table if isinstance(table, Unavailable) else against_truth(table)
+                for reader, table in zip(self.readers, truths, strict=True)
+            },
+            calls=dict(zip(self.readers, calls, strict=True)),
             pairs=[
                 Pair(first=a, second=b, agreement=t if isinstance(t, Unavailable) else agreement(t), mcnemar=test)
                 for (a, b), t, test in zip(pairs, tables, tests, strict=True)

@@ -4,20 +4,21 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, StrictBool, model_validator
 
-from common.analyses.analysis import Groupings, Names, count
+from common.analyses.analysis import Groupings, Names
 from common.analyses.parts import PartedAnalysis
 from common.clinical.variables import model_of
-from common.protocol.plugin import Conversation, Run, Undefined, together
+from common.protocol.plugin import Conversation, Run, Undefined, nothing, together
 from common.protocol.questions import Question
 from common.protocol.rows import TRAINING, Factor, Subgroup, Who
 from common.settings import Frozen
 from common.stats.design import Design, Linear, Plan, SumColumns, plan_design
 from common.stats.estimate import Estimate, Interval, Test, Unavailable, chi_square, normal, two_sided_p
+from common.stats.flow import Gaps, gaps, headcount
 from common.stats.newton import Likelihood, Maximum, Problem, evaluate, maximise
 from common.stats.predictions import FitInfo, KeepPredictions, Predictor
 from common.tasks.model_files import provenance, read_info
@@ -36,10 +37,10 @@ class Coefficient(Frozen):
     reference: str | None = None
 
 
-class Fit(Frozen):
+class Fit(Gaps):
     patients: int
     events: int
-    left_out: int  # for a missing value
+    events_rounded: bool
     penalty: float
     terms: Mapping[str, Coefficient]
     log_likelihood: float  # less the penalty
@@ -49,8 +50,6 @@ class Fit(Frozen):
 
 
 class Regression(PartedAnalysis):
-    intercepts: ClassVar[int]
-
     covariates: Annotated[Names, Field(min_length=1)]
     adjust: Names = ()
     categorical: Groupings = ()
@@ -85,9 +84,22 @@ class Regression(PartedAnalysis):
     @abstractmethod
     def predictor(self, run: Run, who: Who, linear: Linear) -> Conversation[Predictor]: ...
 
+    def with_threshold(self, run: Run, predictor: Predictor) -> Conversation[Predictor]:
+        """Once the sites have kept its predictions."""
+        return nothing(predictor)
+
     @abstractmethod
     def evaluation(self, run: Run) -> Conversation[Frozen]:
         """Of the kept predictions."""
+
+    @property
+    def intercepts(self) -> int:
+        """How many of its first coefficients are intercepts."""
+        return 0
+
+    @property
+    def predictors(self) -> Sequence[str]:
+        return (*self.covariates, *self.adjust)
 
     @property
     def fixed_ridge(self) -> float:
@@ -124,6 +136,7 @@ class Regression(PartedAnalysis):
         self.note_in_sample(run)
         fit, predictor = yield from together(self.appraise(run, who, fit, full, base), self.predictor(run, who, full))
         yield from run.collect(KeepPredictions(model=self.key, predictor=predictor), run.sites)
+        predictor = yield from self.with_threshold(run, predictor)
         result = {"sample": "training", "subgroup": None, **dict(fit), **dict((yield from self.evaluation(run)))}
         info = FitInfo(**provenance(run, run.sites_for(who)), predictor=predictor)
         yield from publish(run, info, {}, result, dict.fromkeys(info.training_sites, who))
@@ -133,21 +146,27 @@ class Regression(PartedAnalysis):
     def scorer(cls, folder: Path) -> FitInfo:
         return read_info(folder, FitInfo)
 
-    def _fit(self, run: Run, who: Who) -> Conversation[tuple[Who, Fit, Linear, Linear | None]]:
+    def complete_cases(self, run: Run, who: Who) -> Conversation[Who]:
+        """Of the adjustments too, but for one that most patients lack. A subgroup is adjusted as the whole is."""
         usable = who.knowing(*self.required)
-        everyone, most, *having = yield from together(
-            count(run, who), count(run, usable), *(count(run, usable.knowing(name)) for name in self.adjust)
-        )
-        adjust = [n for n, have in zip(self.adjust, having, strict=True) if 2 * have >= most and (have or not most)]
-        if (lacking := [name for name in self.adjust if name not in adjust]) and not who.within:
+        asked = [usable.undivided, *(usable.undivided.knowing(name) for name in self.adjust)]
+        most, *having = (count.patients for count in (yield from together(*(headcount(run, each) for each in asked))))
+        lacking = [name for name, have in zip(self.adjust, having, strict=True) if 2 * have < most]
+        if lacking:
             run.note(f"Not adjusted for {', '.join(lacking)}, which most patients lack.")
+        return usable.knowing(*(name for name in self.adjust if name not in lacking))
+
+    def _fit(self, run: Run, everyone: Who) -> Conversation[tuple[Who, Fit, Linear, Linear | None]]:
+        who = yield from self.complete_cases(run, everyone)
+        adjust = [name for name in self.adjust if name in who.known]
         # Within a subgroup its own variable is constant.
         names = [name for name in (*self.covariates, *adjust) if not (who.within and who.within.variable == name)]
-        who = usable.knowing(*adjust)
-        plan = yield from plan_design(run, who, self.outcomes[0], names, self.categorical)
+        missing, plan = yield from together(
+            gaps(run, everyone, who.known), plan_design(run, who, self.outcomes[0], names, self.categorical)
+        )
         if not any(term.variable in self.covariates for term in plan.design.terms):
             raise Undefined(f"withheld: too few patients differ in {' or '.join(self.covariates)}")
-        if self.intercepts and plan.events == plan.patients:
+        if len(self.outcomes) == 1 and plan.events == plan.patients and not plan.events_rounded:
             raise Undefined(f"undefined: every patient has {self.outcomes[0]}")
         penalty = self.penalty
         if isinstance(penalty, tuple):
@@ -157,9 +176,9 @@ class Regression(PartedAnalysis):
         owners = np.array([""] * self.intercepts + [term.variable for term in plan.design.terms])
         tested = [] if penalty or len(self.covariates) > MAX_TESTED else [n for n in self.covariates if n in owners]
         adjusted = not penalty and bool(np.isin(owners, adjust).any())
-        dropped = [[], *([name] for name in tested), *([self.covariates] if adjusted else [])]
+        dropped = [[], names, *([name] for name in tested), *([self.covariates] if adjusted else [])]
         problems = [Problem(self._start(plan), ~np.isin(owners, drop), penalty * plan.patients) for drop in dropped]
-        full, *reduced = yield from maximise(run, self.likelihood(who, plan.design), problems)
+        full, empty, *reduced = yield from maximise(run, self.likelihood(who, plan.design), problems)
 
         def test(log_likelihood: float, without: Sequence[str]) -> Test:
             return chi_square(
@@ -167,21 +186,22 @@ class Regression(PartedAnalysis):
             )
 
         fit = Fit(
+            **dict(missing),
             patients=plan.patients,
             events=plan.events,
-            left_out=max(everyone - plan.patients, 0),
+            events_rounded=plan.events_rounded,
             penalty=penalty,
             terms=self._terms(plan, full),
             log_likelihood=full.log_likelihood,
-            likelihood_ratio=test(full.start_log_likelihood, names),
+            likelihood_ratio=test(empty.log_likelihood, names),
             covariate_tests={n: test(less.log_likelihood, [n]) for n, less in zip(tested, reduced, strict=False)},
             added_value=test(reduced[-1].log_likelihood, self.covariates) if adjusted else None,
         )
         return who, fit, self._linear(plan, full), self._linear(plan, reduced[-1]) if adjusted else None
 
     def _start(self, plan: Plan) -> Any:
-        """The best model with no covariates."""
-        odds = [math.log(plan.events / (plan.patients - plan.events))] if self.intercepts else []
+        """About the best model with no covariates."""
+        odds = [math.log((plan.events + 1) / (max(plan.patients - plan.events, 0) + 1))] * self.intercepts
         return np.array([*odds, *[0.0] * len(plan.design.terms)])
 
     def _cross_validated(

@@ -58,6 +58,10 @@ class Roc(Analysis):
     def optional(self) -> Sequence[str]:
         return [name for score in self.scores for name in outputs_of(score).variables]
 
+    @property
+    def predictors(self) -> Sequence[str]:
+        return self.scores
+
     def own_questions(self) -> Sequence[type[Question]]:
         return [*classifier_evaluation.QUESTIONS, SumShifts, BootstrapAucDifference]
 

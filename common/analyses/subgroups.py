@@ -10,10 +10,9 @@ from common.protocol.plugin import Conversation, Run, nothing, together
 from common.protocol.questions import Question
 from common.protocol.rows import EVERYONE, GROUPS, Factor, Subgroup, Who
 from common.settings import Frozen, Name
-from common.stats.calls import Calls, SumCalls, pooled_calls
+from common.stats.calls import Calls, pooled_calls
 from common.stats.estimate import Estimate, Unavailable, attempt
-from common.stats.pairs import Ordering, SumRankedPairs, ordering
-from common.stats.target import Target
+from common.stats.pairs import SumRankedPairs, auc_within_sites
 
 
 class Row(Frozen):
@@ -39,8 +38,12 @@ class Subgroups(Analysis):
     def optional(self) -> Sequence[str]:
         return (*outputs_of(self.score).variables, *self.by)
 
+    @property
+    def predictors(self) -> Sequence[str]:
+        return (self.score,)
+
     def own_questions(self) -> Sequence[type[Question]]:
-        return SumRankedPairs, SumCalls
+        return (SumRankedPairs,)
 
     def analyse(self, run: Run) -> Conversation[Mapping[str, Any]]:
         groups = GROUPS if self.uses_models(run.study) else {"everyone": EVERYONE}
@@ -59,12 +62,10 @@ class Subgroups(Analysis):
         who = who.knowing(*self.required, *filter(None, [call]))
 
         def row(level: Subgroup) -> Conversation[Row]:
-            question = SumRankedPairs(who=who.inside(level), scores=(self.score,), target=Target(label=self.outcome))
-            pairs, calls = yield from together(
-                attempt(ordering(run, question)),
-                attempt(pooled_calls(run, question.who, self.outcome, call)) if call else nothing(),
+            auc, calls = yield from together(
+                attempt(auc_within_sites(run, who.inside(level), self.outcome, self.score)),
+                attempt(pooled_calls(run, who.inside(level), self.outcome, call)) if call else nothing(),
             )
-            auc = pairs.estimate(self.score) if isinstance(pairs, Ordering) else pairs
             return Row(group=group, variable=name, level=level.name, auc=auc, calls=calls)
 
         levels = yield from subgroups_of(run, who, name, crossed=[Factor.binary(self.outcome)])

@@ -15,22 +15,21 @@ from pydantic import Field, StrictInt, model_validator
 from common.analyses.analysis import Analysis, Binary, Names
 from common.clinical.patient import Split
 from common.clinical.variables import model_of, variable
+from common.disclosure.merging import Merge
+from common.disclosure.tables import cross_table
 from common.imaging.separable import Floats
 from common.models.trees import Method
-from common.protocol.plugin import Conversation, Run, Undefined, together
+from common.protocol.plugin import Conversation, Run, Undefined, nothing, together
 from common.protocol.questions import Done, Keep, Question, Visit
 from common.protocol.rows import EVERYONE, TRAINING, Factor, Rows, Who
-from common.stats import classifier_evaluation
-from common.stats.census import census
+from common.stats import classifier_evaluation, thresholds
 from common.stats.classifier_evaluation import Outputs, evaluate_classifier
-from common.stats.moments import moments
-from common.stats.tables import cross_table
+from common.stats.cuts import number_cuts
 from common.tasks.model_files import ModelInfo, provenance, read_info
 from common.tasks.publishing import KeepModel, publish
 from common.tasks.scorer import Finding
 
-# A number is cut at these multiples of its standard deviation, which are the sextiles of a normal one.
-BANDS = np.array([-0.97, -0.43, 0, 0.43, 0.97])
+MOST_BANDS = 6  # of a number
 
 
 class TreesInfo(ModelInfo):
@@ -38,6 +37,7 @@ class TreesInfo(ModelInfo):
 
     factors: tuple[Factor, ...]
     probabilities: tuple[float, ...]  # for each cell of their crossing
+    threshold: float = 0.5  # a call is positive at or above this probability
 
     @property
     def info(self) -> "TreesInfo":
@@ -47,7 +47,7 @@ class TreesInfo(ModelInfo):
         table = np.reshape(self.probabilities, [factor.size for factor in self.factors])
         known = 0 * rows.matrix([factor.variable for factor in self.factors]).sum(axis=0)
         chances = table[tuple(factor.codes(rows) for factor in self.factors)] + known
-        return {"score": chances, "probability": chances, "call": (chances >= 0.5) + known}
+        return {"score": chances, "probability": chances, "call": (chances >= self.threshold) + known}
 
     def apply(self, exam: Any, value_of: Callable[[str], float], hardware: Any) -> Finding:
         return Finding.of_values(self.name, [factor.variable for factor in self.factors], self.outputs, value_of)
@@ -71,6 +71,7 @@ class Trees(Analysis):
     covariates: Annotated[Names, Field(min_length=1, max_length=3)]
     method: Method = "forest"
     depth: Annotated[StrictInt, Field(ge=1, le=8)] = 4
+    threshold: thresholds.Threshold = "validation"
 
     @model_validator(mode="after")
     def _one_number(self) -> Self:
@@ -92,19 +93,24 @@ class Trees(Analysis):
     def required(self) -> Sequence[str]:
         return (self.outcome, *self.covariates)
 
+    @property
+    def predictors(self) -> Sequence[str]:
+        return self.covariates
+
     def own_questions(self) -> Sequence[type[Question]]:
-        return [KeepTreePredictions, KeepModel, *classifier_evaluation.QUESTIONS]
+        return [KeepTreePredictions, KeepModel, *classifier_evaluation.QUESTIONS, *thresholds.QUESTIONS]
 
     def analyse(self, run: Run) -> Conversation[Mapping[str, Any]]:
         from common.models.trees import grow, values
 
         who, classes = TRAINING.knowing(*self.required), Factor.binary(self.outcome)
-        factors: list[Factor] = []
-        for factor in (yield from together(*(_levels(run, who, name) for name in self.covariates))):
-            factors += (yield from census(run, who, [factor], crossed_in_the_clear=[classes, *factors])).factors
-        counts = yield from cross_table(run, who, *factors, classes)
+        factors = yield from self._cells(run, who)
+        table = yield from cross_table(run, who, *factors, classes)
+        counts = table.counts
         if not counts.reshape(-1, 2).any(axis=0).all():
-            raise Undefined(f"undefined: every training patient has the same {self.outcome}")
+            raise Undefined(f"undefined: all training patients, or all but a few, have the same {self.outcome}")
+        if not table.is_exact:
+            run.note("It grew from a table whose counts were rounded, since some were small.")
         self.note_in_sample(run)
         sites = run.sites_for(who)
         nodes, importances = grow(counts, self.method, self.depth, max(map(run.min_patients, sites)), run.study.seed)
@@ -113,10 +119,30 @@ class Trees(Analysis):
         chances = scipy.special.expit(total) if self.method == "boosted" else total.clip(0, 1)
         info = TreesInfo(**provenance(run, sites), factors=tuple(factors), probabilities=tuple(chances))
         yield from run.collect(KeepTreePredictions(info=info), run.sites)
+        if self.threshold == "validation":
+            cut = yield from thresholds.choose_threshold(run, self.outcome, half=0.5)
+            info = info.model_copy(update={"threshold": cut})
         evaluation = yield from evaluate_classifier(run, self.outcome, Outputs.of(self.key))
         yield from publish(run, info, {}, evaluation, dict.fromkeys(sites, who))
         importance = dict(zip(self.covariates, importances.tolist(), strict=True))
-        return {"patients": int(counts.sum()), "importance": importance, **dict(evaluation)}
+        return {
+            "patients": int(counts.sum()),
+            "importance": importance,
+            "threshold": info.threshold,
+            **dict(evaluation),
+        }
+
+    def _cells(self, run: Run, who: Who) -> Conversation[list[Factor]]:
+        """Each covariate's groups, merged until every cell is large. Those with the fewest levels keep theirs first."""
+        levels = yield from together(*(_levels(run, who, name) for name in self.covariates))
+        chosen: dict[str, Factor] = {}
+        for factor in sorted(levels, key=lambda factor: (not factor.has_levels, factor.size)):
+            most = None if factor.has_levels else MOST_BANDS
+            merged = yield from run.merge(
+                Merge(who=who, factors=(factor,), crossed=tuple(chosen.values()), most_groups=most)
+            )
+            chosen[factor.variable] = merged.factors[0]
+        return [chosen[name] for name in self.covariates]
 
     @classmethod
     def scorer(cls, folder: Path) -> TreesInfo:
@@ -124,7 +150,4 @@ class Trees(Analysis):
 
 
 def _levels(run: Run, who: Who, name: str) -> Conversation[Factor]:
-    if variable(name).levels:
-        return Factor.of(name)
-    found = yield from moments(run, who, [name])
-    return Factor(variable=name, edges=tuple(np.unique(found.mean.item() + np.sqrt(found.variance.item()) * BANDS)))
+    return nothing(Factor.of(name)) if variable(name).levels else number_cuts(run, who, name)

@@ -9,6 +9,8 @@ from common.clinical.recurrence import RecurrenceRules, outcome_of
 from common.settings import Settings
 
 Rule = Literal["treatments", "max_days_mri_to_treatment", "min_followup_days", "complete_risk_data"]
+# Why a plug-in cannot use a patient. "row" is one that the site excludes, or whose row cannot be told from another.
+Exclusion = Literal[Rule, "row", "label", "scan"]
 Days = Annotated[StrictInt, Field(ge=0)]
 RISK_DATA = ("age", "psa", "grade_group", "clinical_t", "cores_positive", "cores_total")
 

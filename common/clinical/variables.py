@@ -11,6 +11,7 @@ from typing import Any, get_args
 import numpy as np
 
 from common.clinical import risk_scores
+from common.clinical.eligibility import Exclusion
 from common.clinical.patient import Label, Patient, Race, Treatment, Vendor, label_columns
 from common.clinical.pbcg import pbcg
 from common.imaging.separable import Floats
@@ -21,7 +22,9 @@ LEAST_PSA = 0.01  # An undetectable PSA has no logarithm.
 NO_YES, CALLS, RISKS = ("no", "yes"), ("negative", "positive"), ("low", "intermediate", "high")
 NCCN_GROUPS = ("low", "favourable intermediate", "unfavourable intermediate", "high", "very high")
 GRADE_GROUPS = ("benign", "1", "2", "3", "4", "5")
-OUTPUTS = ("score", "probability", "call", "ml")  # A model keeps them at the sites as NAME_score and so on.
+OUTPUTS = ("score", "probability", "call", "ml", "group")  # A model keeps them at the sites as NAME_score and so on.
+LABEL_SOURCES = {"epe": "epe_source", "svi": "svi_source"}
+AFTER_SURGERY = ("specimen_grade_group", "margin", "nodes", "epe_pathology", "svi_pathology", "pathology", "capra_s")
 MODEL_TITLES = {
     **{"epe": "EPE", "svi": "SVI", "epe_slices": "Slice network", "epe_radiomics": "Radiomics SVM"},
     **{"epe_tree": "Decision tree", "epe_forest": "Random forest", "epe_boosted": "Boosted trees"},
@@ -163,6 +166,7 @@ VARIABLES: dict[str, Variable] = {
     "recurrence": Variable("Recurrence", NO_YES),
     "followup_days": Variable("Follow-up, days"),
     "outcome_source": Variable("Source of the outcome", ("PSA history", "ready-made"), nominal=True),
+    "exclusion": Variable("Reason for leaving out", get_args(Exclusion), nominal=True),
     "split": Variable("Split", ("training and validation", "test", "held out"), nominal=True),
     **{name: Variable(name.capitalize(), _points(count - 1), nominal=True) for name, count in FOLDS.items()},
     "followup_years": Variable("Follow-up, years", sources=["followup_days"], derive=lambda days: days / DAYS_IN_YEAR),
@@ -183,6 +187,10 @@ def variable(name: str) -> Variable:
     if name in VARIABLES:
         return VARIABLES[name]
     model, _, output = name.rpartition("_")
+    if output == "group":  # A model's own risk groups are named KEY.SCORE_group, and have the levels of SCORE's.
+        score = model.partition(".")[2]
+        groups = VARIABLES.get(f"{score}_group") or VARIABLES.get(score)
+        return Variable(f"{groups.title} with imaging", groups.levels) if groups else Variable(name)
     title = f"{MODEL_TITLES.get(model, model)} {output}" if model and output in OUTPUTS else name
     return Variable(title, CALLS if model and output == "call" else ())
 
@@ -204,6 +212,11 @@ def roots(*names: str) -> list[str]:
     """The variables that these are computed from."""
     found = (root for name in names for root in (roots(*variable(name).sources) if variable(name).sources else [name]))
     return list(dict.fromkeys(found))
+
+
+def is_known_after_surgery(name: str) -> bool:
+    """Whether it comes from the specimen, for all patients or for those who have one."""
+    return any(root in AFTER_SURGERY or root in LABEL_SOURCES for root in roots(name))
 
 
 def model_of(name: str) -> str | None:

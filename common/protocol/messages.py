@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from common.disclosure.sizes import Cause, reason_for
 from common.keys import Hex256, PublicKeys
 from common.protocol.link import PROTOCOL_VERSION
+from common.protocol.selection import Selection
 from common.protocol.study import Study
 from common.settings import Count, Frozen, Name
 from common.storage import Arrays, digest
@@ -41,7 +43,7 @@ class Roster(Frozen):
     """The sites of one attempt at a sum."""
 
     sites: tuple[Name, ...]
-    patients: Count  # at all of them together; for a pooled sum, in the smallest group that their tally showed
+    patients: Count  # at all of them together; for a pooled sum, what its tally showed each group to have at least
     nonce: Hex128  # new for each attempt, and with it every mask
 
 
@@ -62,6 +64,9 @@ class Item(Frozen):
     step: Literal["count", "probe", "tally", "answer", "unmask"] = "answer"
     roster: Roster | None = None
     receipts: dict[Name, str] = Field(default_factory=dict)
+    # For a pooled sum: those of its patients that the run's register grants, and whether its tables may be exact.
+    selection: Selection | None = None
+    exact_tables: bool = True
 
     @property
     def subject(self) -> str:
@@ -100,6 +105,7 @@ class Counted(Frozen):
 
     kind: Literal["counted"] = "counted"
     patients: Count = Field(description="how many patients its term will cover")
+    set_aside: bool = Field(False, description="whether the site set some patients aside")
 
 
 class Present(Frozen):
@@ -113,6 +119,8 @@ class Summed(Frozen):
 
     kind: Literal["summed"] = "summed"
     receipt: str | None = Field(None, description="under a quorum, a signature that tells peers it has replied")
+    rounded: bool = Field(False, description="whether the site rounded this table")
+    set_aside: bool = Field(False, description="whether the site set some patients aside")
 
 
 class Unmasked(Frozen):
@@ -126,17 +134,12 @@ class Withheld(Frozen):
     """That a question is about too few patients."""
 
     kind: Literal["withheld"] = "withheld"
-    cause: Literal["no_patients", "few_patients", "few_in_class", "small_cell"] = Field(description="which rule")
+    cause: Cause = Field(description="which rule")
     min_patients: int = Field(description="the site's setting")
 
     @property
     def reason(self) -> str:
-        return {
-            "no_patients": "undefined: there are no such patients",
-            "few_patients": f"withheld: fewer than {self.min_patients} patients",
-            "few_in_class": f"withheld: fewer than {self.min_patients} positive or negative patients",
-            "small_cell": f"withheld: a cell has fewer than {self.min_patients} patients",
-        }[self.cause]
+        return reason_for(self.cause, self.min_patients)
 
 
 Released = Collected | Counted | Present | Summed | Unmasked | Withheld
@@ -161,10 +164,11 @@ Failure = Literal[
 
 
 class Refused(Exception):
-    """Raised at a site to end a request with this failure."""
+    """Raised at a site to end a request with this failure. `why` is for the site's own log, and does not leave."""
 
-    def __init__(self, failure: Failure) -> None:
+    def __init__(self, failure: Failure, why: str | None = None) -> None:
         self.failure = failure
+        self.why = why
 
 
 class LogHead(Frozen):

@@ -17,11 +17,13 @@ import numpy as np
 
 from common.clinical.variables import roots
 from common.console import say
+from common.disclosure.merging import Merge, Merged
+from common.disclosure.sizes import Cause
 from common.imaging.separable import Floats
 from common.protocol.privacy import Steps
 from common.protocol.questions import A, CollectQuestion, Needs, PooledQuestion, Question, SumQuestion, TrainQuestion
 from common.protocol.readiness import Readiness
-from common.protocol.rows import Counts, Who
+from common.protocol.rows import Who
 from common.settings import Frozen, Settings
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from common.tasks.scorer import Scorer
 
 T = TypeVar("T")
+SET_ASIDE = "Some figures set a few patients aside, so that no two figures differ by only a handful."
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,18 +51,34 @@ class Total:
     withheld: Mapping[str, str]  # the reason, by site; one that a quorum went on without is here too
     statistics: Floats = field(default_factory=lambda: np.zeros(0))
     update: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+    set_aside: Sequence[str] = ()  # the sites that set some patients aside
+
+
+@dataclass(frozen=True)
+class Term:
+    """What the coordinator reads of a pooled sum: a masked total, or one site's own part."""
+
+    patients: int
+    statistics: Floats
+    rounded_to: int = 1  # for a table of counts
 
 
 @dataclass(frozen=True)
 class Pool:
     """The total of a pooled question."""
 
-    withheld: Mapping[str, str]  # the reason, by site that has such patients
+    terms: Sequence[Term] = ()
+    withheld: Mapping[str, str] = field(default_factory=dict)  # the reason, by site that has such patients
     refusal: str | None = None  # why there is no total
-    patients: int = 0
-    statistics: Floats = field(default_factory=lambda: np.zeros(0))
-    # If it is masked, for each crossing of its groups: the patients in each cell, and the sites that they are from.
-    tally: Sequence[tuple[Counts, Counts]] = ()
+    set_aside: bool = False  # whether some patients were, so that this figure and another would not single out a few
+
+    @property
+    def patients(self) -> int:
+        return sum(term.patients for term in self.terms)
+
+    @property
+    def statistics(self) -> Floats:
+        return np.asarray(np.sum([term.statistics for term in self.terms], axis=0))
 
     def parts(self, *shapes: int | tuple[int, ...]) -> list[Floats]:
         """The statistics, cut into arrays of these shapes."""
@@ -74,7 +93,8 @@ class Undefined(Exception):
 @dataclass(frozen=True)
 class Answers(Generic[T]):
     released: Mapping[str, T]
-    withheld: Mapping[str, str]  # the reason, by site
+    withheld: Mapping[str, str]  # the reason, by site; one that did not answer is here too
+    causes: Mapping[str, Cause] = field(default_factory=dict)  # by site that withheld its answer
 
 
 Conversation = Generator[list[Ask], list[Any], T]
@@ -111,7 +131,11 @@ class Run:
         return self.among or self.study.train_sites
 
     def sum(self, question: SumQuestion, sites: Sequence[str], attachment: Any = None) -> Conversation[Total]:
-        return _answered(Ask(self.key, question.model_copy(update={"among": self.among}), sites, attachment))
+        among = question.model_copy(update={"among": self.among})
+        total: Total = yield from _answered(Ask(self.key, among, sites, attachment))
+        for site in total.set_aside:
+            self.note(f"{site} set a few patients aside, so that no two figures differ by only a handful.")
+        return total
 
     def collect(
         self, question: CollectQuestion[A], sites: Sequence[str], attachment: Any = None
@@ -130,7 +154,16 @@ class Run:
             raise Undefined(pool.refusal)
         for site, reason in pool.withheld.items():
             self.note(f"{site} is left out of some figures ({reason}).")
+        if pool.set_aside:
+            self.note(SET_ASIDE)
         return pool
+
+    def merge(self, question: Merge) -> Conversation[Merged]:
+        """Raises `Undefined` if there are too few patients."""
+        found: Merged | Pool = yield from _answered(Ask(self.key, question, self.sites_for(question)))
+        if isinstance(found, Pool):
+            raise Undefined(found.refusal)
+        return found
 
     def at(self, sites: Sequence[str]) -> "Run":
         """With only these sites in its statistics."""

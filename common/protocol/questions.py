@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, Pr
 import numpy as np
 from pydantic import Field, model_validator
 
-from common.clinical.eligibility import Rule
 from common.clinical.patient import LabelSource, Patient, Split, Truth
 from common.console import progress_bar
 from common.imaging.grid import OrganName
@@ -62,7 +61,6 @@ class Case:
     split: Split
     label: bool | None = None
     scan: Scan | None = None
-    failed_rule: Rule | None = None  # for a patient who is not eligible, and so in no split
     mask_origin: MaskOrigin = "supplied"
     repeat: Scan | None = None  # a second exam, for test-retest
 
@@ -127,11 +125,10 @@ class Visit:
 
 
 class Answer(Frozen):
-    """What a site sends in the clear. Its fields are numbers and fixed words, never free text."""
+    """What a site sends in the clear. Its fields are numbers and fixed words, never free text.
 
-    def cells(self) -> Sequence[Sequence[int]]:
-        """Each table of patient counts in the answer, for the release gate to check."""
-        return ()
+    The gate rounds each whole number as a count of patients, and each other number to a few digits.
+    """
 
 
 class Question(Frozen):
@@ -139,19 +136,28 @@ class Question(Frozen):
 
     # What leaves, in words for an ethics board.
     sends: ClassVar[str]
-    # Whether the answer describes positives and negatives apart, so that each must be a large enough group.
-    by_class: ClassVar[bool] = False
-    # Whether it is handed the patients who are not eligible, in place of any split.
-    about_ineligible: ClassVar[bool] = False
     # Whether the coordinator keeps the answer for resuming. What is asked every round is in checkpoints instead.
     journalled: ClassVar[bool] = True
 
     splits: tuple[Split, ...] = ()
     among: tuple[str, ...] = ()  # for a baseline's sums: its sites
 
-    def groups(self, masked: bool) -> Sequence[Sequence[Factor]]:
-        """The crossings whose cells the answer describes. Each cell must hold enough patients or nobody: at the site,
+    @property
+    def about(self) -> Who:
+        return Who(splits=self.splits)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether its answer is exact, so that its patients must first be settled against all other figures'."""
+        return True
+
+    def groups(self) -> Sequence[Sequence[Factor]]:
+        """The crossings whose cells the answer rests on. Each cell must hold enough patients or nobody: at the site,
         or in the total if it is masked."""
+        return ()
+
+    def numbers(self) -> Sequence[str]:
+        """The variables that it sums. In each, enough patients must differ from the rest, or nobody."""
         return ()
 
     @property
@@ -175,6 +181,10 @@ class RowQuestion(Question):
     who: Who
 
     @property
+    def about(self) -> Who:
+        return self.who
+
+    @property
     def scope(self) -> tuple[object, ...]:
         return (self.who.model_dump_json(),)
 
@@ -191,6 +201,12 @@ class CollectQuestion(Question, Generic[A]):
     """Fetches one small answer from each site, in the clear."""
 
     answer_type: ClassVar[type[Answer]]
+    # Otherwise the gate rounds its answer.
+    is_exact: ClassVar[bool] = False
+
+    @property
+    def is_settled(self) -> bool:
+        return self.is_exact
 
     @abstractmethod
     def answer(self, visit: Visit) -> A: ...
@@ -227,9 +243,13 @@ class PooledQuestion(RowQuestion, SumQuestion):
     sites at which they are.
     """
 
-    def tables(self) -> Sequence[Factor]:
-        """Those of its groups' factors that get a fine table for each level, which must then draw on three sites."""
+    def tables(self) -> Sequence[Sequence[Factor]]:
+        """The crossings whose counts can be read from the answer. It is withheld unless they may be given exactly."""
         return ()
+
+    def intervals(self) -> Sequence[Factor]:
+        """Where it cuts time, a score or another number. That must be at the run's own cuts."""
+        return [factor for factors in self.tables() for factor in factors if not factor.has_levels]
 
     @property
     def lengths(self) -> tuple[int, int]:

@@ -1,23 +1,21 @@
 """Patients as columns of numbers, and the fixed ways in which a question may pick and group them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from common.clinical.patient import Split
-from common.clinical.record import DAYS_IN_MONTH
 from common.clinical.variables import FOLDS, variable
 from common.imaging.separable import Floats
 from common.settings import Frozen
 
 Counts = NDArray[np.int64]
-MONTHS = 822  # the longest follow-up that a table may hold
-SCORE_BINS = 4096
+Mask = NDArray[np.bool_]
 UNKNOWN = -1  # the level of a missing value
 
 
@@ -44,56 +42,73 @@ class Rows:
     def counts(self, factors: Sequence["Factor"]) -> Counts:
         """The patients in each cell of the factors' crossing."""
         shape = [factor.size for factor in factors]
-        cells = np.ravel_multi_index([factor.codes(self) for factor in factors], shape)
+        cells = np.zeros(len(self), np.int64)
+        for factor in factors:
+            cells = cells * factor.size + factor.codes(self)
         return np.bincount(cells, minlength=math.prod(shape)).reshape(shape)
 
 
 class Factor(Frozen):
     """A variable cut into groups. Group k is above edge k - 1, up to and including edge k.
 
-    `grid` stands for many edges. "months" are those of follow-up. "scores" are finest around `centre`. "indicator" is
-    for a number that may only ever be 0 or 1: its groups are the zeros, the ones, and all of a site that has others.
+    With `minus`, what is cut is the variable's difference from another, or with `unsigned` the size of that.
     """
 
     variable: str
     edges: tuple[float, ...] = ()
-    grid: Literal["months", "scores", "indicator"] | None = None
-    centre: float = 0.0
-    spread: float = 1.0
+    minus: str | None = None
+    unsigned: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_stored_model(cls, fields: Any) -> Any:
+        """Models of the first release also hold a grid, which their predictions never used."""
+        if isinstance(fields, dict) and "grid" in fields:
+            return {"variable": fields.get("variable"), "edges": fields.get("edges")}
+        return fields
 
     @classmethod
     def of(cls, name: str, with_unknown: bool = False) -> "Factor":
         """A group for each level, perhaps after one for missing values."""
-        if not (levels := variable(name).levels):
-            return cls(variable=name, grid="indicator")
-        return cls(variable=name, edges=tuple(range(UNKNOWN if with_unknown else 0, len(levels) - 1)))
+        first = UNKNOWN if with_unknown else 0
+        return cls(variable=name, edges=tuple(range(first, len(variable(name).levels) - 1)))
 
     @classmethod
     def binary(cls, name: str) -> "Factor":
         """For an outcome, which may be a site's own column of zeros and ones."""
         return cls(variable=name, edges=(0,))
 
-    @property
-    def limits(self) -> Floats:
-        if self.grid == "months":
-            return np.arange(1, MONTHS + 1) * DAYS_IN_MONTH
-        if self.grid == "scores":
-            return self.centre + self.spread * np.tan(np.pi * (np.arange(1, SCORE_BINS) / SCORE_BINS - 0.5))
-        return np.array(self.edges, float)
+    @classmethod
+    def shift(cls, first: str, second: str) -> "Factor":
+        """Those whom `second` puts lower than `first` does, those it leaves, and those it puts higher."""
+        return cls(variable=second, minus=first, edges=(-1e-300, 0))
+
+    @classmethod
+    def errors(cls, call: str, label: str) -> "Factor":
+        """Those who are called rightly, and those who are not."""
+        return cls(variable=call, minus=label, unsigned=True, edges=(0,))
 
     @property
     def size(self) -> int:
-        return {"months": MONTHS + 1, "scores": SCORE_BINS, "indicator": 3, None: len(self.edges) + 1}[self.grid]
+        return len(self.edges) + 1
 
     @property
     def has_levels(self) -> bool:
+        """Otherwise it cuts time, a score or another number."""
+        if self.minus:
+            return self == Factor.shift(self.minus, self.variable) or self.edges == (0,)
         return bool(variable(self.variable).levels) or self.edges == (0,)
+
+    def cut_at(self, edges: Iterable[float]) -> "Factor":
+        return self.model_copy(update={"edges": tuple(map(float, edges))})
 
     def codes(self, rows: Rows) -> Counts:
         values = rows[self.variable]
-        if self.grid == "indicator":
-            return (values if ((values == 0) | (values == 1)).all() else np.full(len(values), 2)).astype(np.int64)
-        return self.limits.searchsorted(np.where(np.isnan(values), UNKNOWN, values))
+        if self.minus:
+            values = values - rows[self.minus]
+        if self.unsigned:
+            values = np.abs(values)
+        return np.searchsorted(self.edges, np.where(np.isnan(values), UNKNOWN, values))
 
     def subgroups(self, with_unknown: bool = False) -> list["Subgroup"]:
         """For a variable with levels."""
@@ -104,13 +119,6 @@ class Factor(Frozen):
     @property
     def names(self) -> list[str]:
         return [subgroup.name for subgroup in self.subgroups()]
-
-
-def smallest_group(factors: Sequence[Factor], counts: Counts) -> int | None:
-    """Of the groups that hold anyone."""
-    if factors[0].grid == "indicator" and counts[2].any():
-        counts = counts.sum(axis=0, keepdims=True)
-    return int(counts[counts > 0].min()) if counts.any() else None
 
 
 class Subgroup(Frozen):
@@ -139,7 +147,7 @@ class Subgroup(Frozen):
     def title(self) -> str:
         return f"{variable(self.variable).title}: {self.name}"
 
-    def holds(self, rows: Rows) -> NDArray[np.bool_]:
+    def holds(self, rows: Rows) -> Mask:
         levels = np.nan_to_num(rows[self.variable], nan=UNKNOWN)
         return (self.first <= levels) & (levels <= self.last)
 
@@ -151,6 +159,10 @@ class Who(Frozen):
     within: Subgroup | None = None
     known: tuple[str, ...] = ()  # Only complete cases of these.
     without_fold: Subgroup | None = None
+    # A checkpoint is known by its question's repr, so these stay out of that.
+    and_within: Subgroup | None = Field(None, repr=False)
+    # The last two are patients whom the plug-in cannot use. They are in no split, and have only `exclusion`.
+    standing: Literal["usable", "ineligible", "unusable"] = Field("usable", repr=False)
 
     @model_validator(mode="after")
     def _only_a_fold(self) -> Self:
@@ -164,20 +176,25 @@ class Who(Frozen):
     def knowing(self, *names: str) -> "Who":
         return self.model_copy(update={"known": tuple(sorted({*self.known, *names}))})
 
-    def inside(self, subgroup: Subgroup | None) -> "Who":
-        return self.model_copy(update={"within": subgroup})
+    def inside(self, subgroup: Subgroup) -> "Who":
+        assert self.and_within is None
+        return self.model_copy(update={"and_within" if self.within else "within": subgroup})
 
-    def admits(self, rows: Rows) -> NDArray[np.bool_]:
+    @property
+    def undivided(self) -> "Who":
+        """Without its subgroups and folds."""
+        return Who(splits=self.splits, known=self.known, standing=self.standing)
+
+    def admits(self, rows: Rows) -> Mask:
         """Splits aside."""
         chosen = ~np.isnan(rows.matrix(self.known)).any(axis=0)
-        if self.within:
-            chosen &= self.within.holds(rows)
+        for subgroup in filter(None, (self.within, self.and_within)):
+            chosen &= subgroup.holds(rows)
         if self.without_fold:
             chosen &= ~self.without_fold.holds(rows)
         return np.asarray(chosen)
 
 
-WHOLE = Factor(variable="split")  # one group
 EVERYONE = Who(splits=("train", "validation", "test", "held_out"))
 UNSEEN = Who(splits=("test", "held_out"))
 IN_SAMPLE = Who(splits=("train", "validation"))

@@ -84,7 +84,7 @@ def compare_with_baselines(run: Run, label: str, alone: Sequence[str]) -> Conver
         return {**found, **{m: each[m] for m, each in zip(local, others, strict=False) if isinstance(each, dict)}}
 
     def at_sites(who: Who, model: str, sites: Sequence[str]) -> Conversation[dict[str, Estimate]]:
-        question = ScoreSite(who=who.knowing(label, scores[model]), label=label, score=scores[model], vague=True)
+        question = ScoreSite(who=who.knowing(label, scores[model]), label=label, score=scores[model])
         return by_site(sites, (yield from run.collect(question, sites)), lambda said: said.auc, ONE_CLASS)
 
     def gains(model: str) -> Conversation[dict[str, Estimate]]:

@@ -9,11 +9,10 @@ from common.protocol.plugin import Conversation, Pool, Run, Undefined
 from common.protocol.questions import PooledQuestion
 from common.protocol.rows import Factor, Rows, Who
 from common.settings import Frozen
-from common.stats.census import census, merged
 from common.stats.estimate import Interval, Test, bounded, chi_square, wilson
+from common.stats.roc import bands_of
 from common.stats.target import Target
 
-THRESHOLDS = tuple(step / 20 for step in range(1, 20))
 MAX_POINTS = 10
 
 
@@ -27,8 +26,11 @@ class SumRiskBands(PooledQuestion):
     def length(self) -> int:
         return 5 * self.bands.size + 3
 
-    def groups(self, masked: bool) -> Sequence[Sequence[Factor]]:
-        return list(zip((self.bands, *self.target.factors))) if masked else [(self.bands, *self.target.factors)]
+    def groups(self) -> Sequence[Sequence[Factor]]:
+        return [(self.bands, *self.target.factors)]
+
+    def tables(self) -> Sequence[Sequence[Factor]]:
+        return [(self.bands,) if self.target.years else (*self.target.factors, self.bands)]
 
     def terms(self, rows: Rows) -> Sequence[Any]:
         (negative, positive), risk, band = self.target.weights(rows), rows[self.bands.variable], self.bands.codes(rows)
@@ -58,14 +60,17 @@ class Calibration(Frozen):
     net_benefit: tuple[float, ...]
 
 
-def risk_bands(run: Run, who: Who, target: Target, probability: str) -> Conversation[tuple[Factor, Pool]]:
-    bands = Factor(variable=probability, edges=THRESHOLDS)
-    (bands,) = (yield from census(run, who, [bands], crossed_in_the_clear=target.factors)).factors
+def risk_bands(
+    run: Run, who: Who, target: Target, probability: str, call: str | None = None
+) -> Conversation[tuple[Factor, Pool]]:
+    _, bands = yield from bands_of(run, who, probability, target.factors, call)
     return bands, (yield from run.pool(SumRiskBands(who=who, target=target, bands=bands)))
 
 
-def calibration(run: Run, who: Who, target: Target, probability: str) -> Conversation[Calibration]:
-    bands, pool = yield from risk_bands(run, who, target, probability)
+def calibration(
+    run: Run, who: Who, target: Target, probability: str, call: str | None = None
+) -> Conversation[Calibration]:
+    bands, pool = yield from risk_bands(run, who, target, probability, call)
     table, (error, cross, square) = pool.parts((5, bands.size), 3)
     patients, _, weight, positive, squared_weight = table
     if not (total := weight.sum()):
@@ -73,8 +78,9 @@ def calibration(run: Run, who: Who, target: Target, probability: str) -> Convers
     brier = error / total
     variance = (square - 2 * brier * cross + brier**2 * squared_weight.sum()) / total**2
 
-    wide = merged(bands, np.rint(patients).astype(int), int(patients.sum() // MAX_POINTS) or 1)
-    starts = [0, *(bands.edges.index(edge) + 1 for edge in wide.edges)]
+    # A point begins with each band that begins in another tenth of the patients.
+    tenths = MAX_POINTS * (patients.cumsum() - patients) // patients.sum()
+    starts = np.unique(tenths, return_index=True)[1]
     points, statistic = [], 0.0
     for count, risk, mass, events, squares in np.add.reduceat(table, starts, axis=1).T:
         if mass > 0:

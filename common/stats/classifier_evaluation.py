@@ -5,28 +5,26 @@ from typing import Any
 
 import numpy as np
 
+from common.disclosure.tables import Table, cross_table
 from common.protocol.plugin import Answers, Conversation, Run, nothing, together
 from common.protocol.questions import Done, Question
-from common.protocol.rows import GROUPS, Who
+from common.protocol.rows import GROUPS, Factor, Who
 from common.settings import Frozen
 from common.stats.calibration import Calibration, SumRiskBands, calibration
-from common.stats.calls import Calls, SumCalls, pooled_calls
-from common.stats.census import ProposeMerges, Tally
-from common.stats.classification import METRICS, ONE_CLASS, Performance, ScoreSite
+from common.stats.calls import SHARES, Calls, calls_from, class_sizes, pooled_calls
+from common.stats.classification import ONE_CLASS, Performance, ScoreSite
 from common.stats.estimate import Estimate, Unavailable, attempt
 from common.stats.heterogeneity import Heterogeneity, heterogeneity
+from common.stats.label_sources import LabelSources, by_label_source
 from common.stats.moments import SumMoments
-from common.stats.pairs import Ordering, SumRankedPairs, ordering
-from common.stats.roc import Ranking, Roc, pooled_ranking, ranking
-from common.stats.site_counts import HELD_BACK, collect_shielded
-from common.stats.tables import CrossTable
+from common.stats.pairs import SumRankedPairs, auc_within_sites
+from common.stats.roc import Ranking, Roc, SumRanks, pooled_ranking
 from common.stats.target import Target
 
-QUESTIONS: Sequence[type[Question]] = (
-    *(ScoreSite, Tally, ProposeMerges, SumMoments, CrossTable),
-    *(SumRankedPairs, SumCalls, SumRiskBands),
-)
+QUESTIONS: Sequence[type[Question]] = (ScoreSite, SumMoments, SumRankedPairs, SumRanks, SumRiskBands)
+METRICS = ("auc", "accuracy", "sensitivity", "specificity", "f1")
 NO_CALLS = Unavailable(reason="undefined: the score has no threshold")
+FEWEST_FOR_PRECISION = 5  # steps of the curve
 
 
 class Outputs(Frozen):
@@ -48,6 +46,7 @@ class Outputs(Frozen):
 class Figures(Frozen):
     positives: int | None = None
     negatives: int | None = None
+    rounded: bool = False  # whether those two are
     auc: Estimate
     accuracy: Estimate
     sensitivity: Estimate
@@ -61,13 +60,16 @@ class SiteResult(Figures):
 
 
 class PooledResult(Figures):
-    auc_error_bound: float = 0.0
+    """`auc` also compares patients of different sites, so it rewards a score for telling the sites apart."""
+
     auc_within_sites: Estimate  # of the pairs that share a site
+    auc_error_bound: float = 0.0
     average_precision: Estimate
     ppv: Estimate
     npv: Estimate
     calibration: Calibration | Unavailable | None
     heterogeneity: Heterogeneity | Unavailable
+    label_sources: LabelSources | None  # None if no label is a reading of the MRI
 
 
 class Evaluation(Frozen):
@@ -78,7 +80,6 @@ class Evaluation(Frozen):
 def evaluate_classifier(
     run: Run, label: str, outputs: Outputs, groups: Mapping[str, Who] = GROUPS
 ) -> Conversation[Evaluation]:
-    """The groups must share no patient: the difference between two histograms would be that of a few sites."""
     present = {name: who for name, who in groups.items() if run.sites_for(who)}
     known = (label, *outputs.variables)
     found = yield from together(
@@ -98,56 +99,68 @@ def evaluate_kept(run: Run, label: str, scored: Answers[Done]) -> Conversation[E
     return Evaluation(sites={site: (missed | dict(found.sites))[site] for site in run.sites}, pooled=found.pooled)
 
 
-def _unavailable(group: str, reason: str | None) -> SiteResult:
+def _unavailable(group: str, reason: str) -> SiteResult:
     return SiteResult.model_validate({"group": group, **{name: {"reason": reason} for name in METRICS}})
 
 
 def _group(
     run: Run, name: str, who: Who, label: str, outputs: Outputs
 ) -> Conversation[tuple[dict[str, SiteResult], PooledResult]]:
-    own = _at_sites(run, name, ScoreSite(who=who, label=label, score=outputs.score, call=outputs.call))
-    target, alone = Target(label=label), len(run.sites_for(who)) == 1
-    sites, within, ranked, calls, calibrated = yield from together(
-        own,
-        attempt(ordering(run, SumRankedPairs(who=who, scores=(outputs.score,), target=target))),
-        attempt(pooled_ranking(run, who, label, outputs.score)) if not alone else nothing(),
-        attempt(pooled_calls(run, who, label, outputs.call)) if outputs.call else nothing(NO_CALLS),
-        attempt(calibration(run, who, target, outputs.probability)) if outputs.probability else nothing(),
+    call, probability = outputs.call, outputs.probability
+    sites, within, ranked, calls, calibrated, sources = yield from together(
+        _at_sites(run, name, ScoreSite(who=who, label=label, score=outputs.score, call=call)),
+        attempt(auc_within_sites(run, who, label, outputs.score)),
+        # A probability has the order of its score, and the curves then share their bands with the calibration.
+        attempt(pooled_ranking(run, who, label, probability or outputs.score, call)),
+        _calls(run, who, label, call),
+        attempt(calibration(run, who, Target(label=label), probability, call)) if probability else nothing(),
+        by_label_source(run, who, label, outputs.score),
     )
-    fields: dict[str, Any] = dict(calls) if isinstance(calls, Calls) else dict.fromkeys((*METRICS, "ppv", "npv"), calls)
-    if alone:  # The site's own figures are exact, and its own curve is cut where it suits its patients.
-        (only,) = sites.values()
-        fields |= {key: value for key, value in only if key != "group"}
-    else:
-        fields |= dict(ranked) if isinstance(ranked, Ranking) else {"auc": ranked, "average_precision": ranked}
-    if alone or (fields.get("roc") and fields["roc"].coarsened):
-        fields["average_precision"] = Unavailable(reason="withheld: it needs a fine table, and so three sites")
-    if fields.get("roc") and len(fields["roc"].precision) < 3:  # One step is the diagonal whatever the scores.
-        fields["roc"] = None
-    fields["auc_within_sites"] = within.estimate(outputs.score) if isinstance(within, Ordering) else within
+    fields = calls | _ranking_fields(ranked)
+    if len(sites) == 1:  # Every pair is then within the site, and the pooled figures are its own, unrounded.
+        ((site, own),) = sites.items()
+        fields |= {"auc": own.auc if isinstance(within, Unavailable) else within, "auc_error_bound": 0}
+        if not isinstance(within, Unavailable):
+            sites[site] = SiteResult(group=name, **{key: fields[key] for key in Figures.model_fields if key in fields})
     spread = heterogeneity(site.auc for site in sites.values())
-    return sites, PooledResult.model_validate({**fields, "calibration": calibrated, "heterogeneity": spread})
+    return sites, PooledResult(
+        **fields, auc_within_sites=within, calibration=calibrated, heterogeneity=spread, label_sources=sources
+    )
+
+
+def _calls(run: Run, who: Who, label: str, call: str | None) -> Conversation[dict[str, Any]]:
+    if call:
+        calls = yield from attempt(pooled_calls(run, who, label, call))
+        return dict(calls) if isinstance(calls, Calls) else dict.fromkeys(SHARES, calls)
+    classes = yield from attempt(cross_table(run, who, Factor.binary(label)))
+    return dict.fromkeys(SHARES, NO_CALLS) | (class_sizes(classes) if isinstance(classes, Table) else {})
+
+
+def _ranking_fields(ranked: Ranking | Unavailable) -> dict[str, Any]:
+    if isinstance(ranked, Unavailable):
+        return {"auc": ranked, "average_precision": ranked}
+    if ranked.roc.coarsened and len(ranked.roc.precision) <= FEWEST_FOR_PRECISION:
+        return dict(ranked) | {"average_precision": Unavailable(reason="withheld: its curve has too few steps")}
+    return dict(ranked)
 
 
 def _at_sites(run: Run, group: str, question: ScoreSite) -> Conversation[dict[str, SiteResult]]:
     sites = run.sites_for(question.who)
-    answers = yield from collect_shielded(run, question, sites)
-    held_back = [site for site, reason in answers.withheld.items() if reason == HELD_BACK]
-    vague = yield from run.collect(question.model_copy(update={"vague": True}), held_back)
-    released = {**answers.released, **vague.released}
-    return {site: _site_result(group, released.get(site), answers.withheld.get(site), question) for site in sites}
-
-
-def _site_result(group: str, found: Performance | None, reason: str | None, question: ScoreSite) -> SiteResult:
-    if found is None:
-        return _unavailable(group, reason)
-    fields = {
-        name: getattr(found, name) or (ONE_CLASS if question.call or name == "auc" else NO_CALLS) for name in METRICS
+    answers = yield from run.collect(question, sites)
+    return {
+        site: _site_result(group, answers.released[site], run.min_patients(site))
+        if site in answers.released
+        else _unavailable(group, answers.withheld[site])
+        for site in sites
     }
-    counts = {"positives": found.positives, "negatives": found.negatives}
-    # One step is the diagonal whatever the scores, and would read as a useless model.
-    if not found.auc or len(found.roc_steps) < 2:
-        return SiteResult.model_validate({"group": group, **fields, **counts})
-    positives, negatives = np.array(found.roc_steps).T
-    curve = ranking(positives, negatives, False, coarsened=len(positives) < (positives + negatives).sum()).roc
-    return SiteResult.model_validate({"group": group, **fields, **counts, "roc": curve})
+
+
+def _site_result(group: str, found: Performance, least: int) -> SiteResult:
+    """A site answers only if each class has enough patients or nobody, so a class of 0 is truly empty."""
+    sizes = np.array([found.negatives, found.positives])
+    calls: dict[str, Any] = dict.fromkeys(METRICS, NO_CALLS)
+    if found.calls:
+        calls = dict(calls_from(Table.of(sizes), Table.of(np.array(found.calls), least)))
+    counts = {"negatives": found.negatives, "positives": found.positives, "rounded": least > 1}
+    figures = {name: calls.get(name) for name in METRICS} | {"auc": found.auc or ONE_CLASS}
+    return SiteResult.model_validate({"group": group, **counts, **figures})

@@ -72,7 +72,7 @@ def weighted_concordance(scores: Floats, days: Floats, events: Floats, counts: F
 class SumConcordantPairs(SumPairs):
     sends = "For a C-index, how many comparable pairs of patients a score orders rightly, with its variance"
 
-    def groups(self, masked: bool) -> Sequence[Sequence[Factor]]:
+    def groups(self) -> Sequence[Sequence[Factor]]:
         return EVENTS
 
     def shares(self, rows: Rows) -> tuple[Floats, Floats, Sequence[Any]]:
@@ -92,7 +92,7 @@ class SumSwaps(PooledQuestion):
     def length(self) -> int:
         return 2
 
-    def groups(self, masked: bool) -> Sequence[Sequence[Factor]]:
+    def groups(self) -> Sequence[Sequence[Factor]]:
         return EVENTS
 
     def terms(self, rows: Rows) -> Sequence[Any]:
@@ -124,7 +124,7 @@ class BootstrapConcordance(RowQuestion, CollectQuestion[Concordances]):
     scores: tuple[str, ...]
     pairs: tuple[tuple[int, int], ...] = ()
 
-    def groups(self, masked: bool) -> Sequence[Sequence[Factor]]:
+    def groups(self) -> Sequence[Sequence[Factor]]:
         return EVENTS
 
     def answer(self, visit: Visit) -> Concordances:

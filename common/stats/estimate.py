@@ -27,7 +27,14 @@ class Unavailable(Frozen):
     reason: str
 
 
-Estimate = Interval | Unavailable
+class Bounded(Unavailable):
+    """A figure that is known only to lie between two values. They are no confidence limits."""
+
+    at_least: float
+    at_most: float
+
+
+Estimate = Interval | Bounded | Unavailable
 
 
 class Test(Frozen):

@@ -26,8 +26,15 @@ class SumShifts(PooledQuestion):
     def length(self) -> int:
         return 2 * 6 * 2
 
-    def groups(self, masked: bool) -> Sequence[Sequence[Factor]]:
-        return list(zip(self.target.factors))
+    def groups(self) -> Sequence[Sequence[Factor]]:
+        return [(factor, self._shift) for factor in self.target.factors]
+
+    def tables(self) -> Sequence[Sequence[Factor]]:
+        return [(self._shift,) if self.target.years else (*self.target.factors, self._shift)]
+
+    @property
+    def _shift(self) -> Factor:
+        return Factor.shift(self.first, self.second)
 
     def terms(self, rows: Rows) -> Sequence[Any]:
         shift, weights = rows[self.second] - rows[self.first], self.target.weights(rows)

@@ -20,7 +20,7 @@ class SumLogRank(PooledQuestion):
     def length(self) -> int:
         return self.by.size * (1 + self.by.size)
 
-    def groups(self, masked: bool) -> Sequence[Sequence[Factor]]:
+    def groups(self) -> Sequence[Sequence[Factor]]:
         return [(self.by,), (Factor.of("recurrence"),)]
 
     def terms(self, rows: Rows) -> Sequence[Any]:

@@ -1,44 +1,55 @@
-"""Means and standard deviations by group, from summed powers."""
+"""Means and standard deviations: pooled from summed powers, and each site's own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from common.imaging.separable import Floats
 from common.protocol.plugin import Conversation, Run
-from common.protocol.questions import PooledQuestion
-from common.protocol.rows import WHOLE, Factor, Rows, Who
+from common.protocol.questions import Answer, CollectQuestion, PooledQuestion, RowQuestion, Visit
+from common.protocol.rows import Rows, Who
+
+
+class Moments(Answer):
+    patients: int
+    mean: float
+    sd: float  # with n - 1
 
 
 class SumMoments(PooledQuestion):
-    sends = "The sums of a number and of its square, in all or by the levels of one variable"
+    sends = "The sums of a number and of its square, over all patients or a subgroup"
 
-    variables: tuple[str, ...]
-    by: Factor
+    variable: str
 
     @property
     def length(self) -> int:
-        return self.by.size * (1 + 2 * len(self.variables))
+        return 2
 
-    def groups(self, masked: bool) -> Sequence[Sequence[Factor]]:
-        return [(self.by,), *((Factor(variable=name, grid="indicator"), self.by) for name in self.variables)]
+    def numbers(self) -> Sequence[str]:
+        return (self.variable,)
 
     def terms(self, rows: Rows) -> Sequence[Any]:
-        values, members = rows.matrix(self.variables), np.eye(self.by.size)[self.by.codes(rows)]
-        return members.sum(axis=0), values @ members, values**2 @ members
+        values = rows[self.variable]
+        return values.sum(), values @ values
 
 
-@dataclass(frozen=True)
-class Moments:
-    patients: Floats  # by group
-    mean: Floats  # by variable and group
-    variance: Floats  # with n - 1
+def moments(run: Run, who: Who, name: str) -> Conversation[Moments]:
+    pool = yield from run.pool(SumMoments(who=who.knowing(name), variable=name))
+    total, squares = pool.statistics
+    mean = total / pool.patients
+    variance = max(squares - total * mean, 0) / max(pool.patients - 1, 1)
+    return Moments(patients=pool.patients, mean=mean, sd=np.sqrt(variance))
 
 
-def moments(run: Run, who: Who, variables: Sequence[str], by: Factor = WHOLE) -> Conversation[Moments]:
-    pool = yield from run.pool(SumMoments(who=who, variables=tuple(variables), by=by))
-    patients, sums, squares = pool.parts(by.size, *[(len(variables), by.size)] * 2)
-    mean = sums / np.maximum(patients, 1)
-    return Moments(np.rint(patients), mean, np.maximum(squares - sums * mean, 0) / np.maximum(patients - 1, 1))
+class OwnMoments(RowQuestion, CollectQuestion[Moments]):
+    sends = "The site's own mean and standard deviation of a number"
+    answer_type = Moments
+
+    variable: str
+
+    def numbers(self) -> Sequence[str]:
+        return (self.variable,)
+
+    def answer(self, visit: Visit) -> Moments:
+        values = visit.rows[self.variable]
+        return Moments(patients=len(values), mean=values.mean(), sd=values.std(ddof=1) if len(values) > 1 else 0)

@@ -64,7 +64,6 @@ class Maximum:
     coefficients: Floats
     covariance: Floats
     log_likelihood: float  # less the penalty
-    start_log_likelihood: float
 
 
 def evaluate(run: Run, likelihood: Likelihood, points: Sequence[Floats]) -> Conversation[list[Derivatives]]:
@@ -89,7 +88,7 @@ def _newton(
 ) -> Generator[list[Floats], list[Derivatives], Maximum]:
     free, ridge = np.flatnonzero(problem.free), problem.ridge * penalised
     point, step = problem.start, np.zeros(len(names))
-    best = start = -np.inf
+    best = -np.inf
     for number in range(MAX_STEPS):
         (at,) = yield [trial := point + step]
         value = at.log_likelihood - float(ridge @ trial**2) / 2
@@ -102,7 +101,6 @@ def _newton(
             (at.information + np.diag(ridge))[np.ix_(free, free)],
         )
         if not number:
-            start = value
             _require_identifiable(information, [names[i] for i in free.tolist()])
         covariance, step = np.zeros((len(names), len(names))), np.zeros(len(names))
         covariance[np.ix_(free, free)] = np.linalg.pinv(information, hermitian=True, rcond=1e-14)
@@ -111,7 +109,7 @@ def _newton(
         if number and unabated and decrement < FLAT_DECREMENT and not problem.ridge:
             break
         if decrement < CONVERGED_DECREMENT:
-            return Maximum(point + step, covariance, best, start)
+            return Maximum(point + step, covariance, best)
     moving = np.abs(step) * penalised
     runaways = " and ".join(name for name, size in zip(names, moving, strict=True) if size >= 0.3 * moving.max())
     raise CannotFit(
@@ -125,8 +123,8 @@ def _require_identifiable(information: Floats, names: Sequence[str]) -> None:
         name for name, value in zip(names, spread, strict=True) if value <= SINGULAR * spread.max(initial=1)
     ]:
         raise CannotFit(
-            f"undefined: {' and '.join(constant)} is constant among the patients that are compared (in a Cox model, "
-            "those of one site and stratum); drop it"
+            f"undefined: {' and '.join(constant)} is constant among the patients that are compared (those of one "
+            "site, and in a Cox model of one stratum); drop it"
         )
     values, vectors = np.linalg.eigh(information / np.sqrt(np.outer(spread, spread)))
     if (weights := np.abs(vectors[:, values < SINGULAR]).max(axis=1, initial=0)).any():

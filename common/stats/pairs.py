@@ -13,7 +13,8 @@ import numpy as np
 from common.imaging.separable import Floats
 from common.protocol.plugin import Conversation, Run, Undefined
 from common.protocol.questions import PooledQuestion
-from common.protocol.rows import Factor, Rows
+from common.protocol.rows import Factor, Rows, Who
+from common.stats.classification import tables_behind_auc
 from common.stats.design import Linear
 from common.stats.estimate import Difference, Interval, bounded, normal, two_sided_p
 from common.stats.target import Target
@@ -29,7 +30,7 @@ class SumPairs(PooledQuestion):
 
     @property
     def length(self) -> int:
-        return 3 + (len(self.scores) + 1) * (len(self.scores) + 2)
+        return 1 + (len(self.scores) + 1) * (len(self.scores) + 2)
 
     @abstractmethod
     def shares(self, rows: Rows) -> tuple[Floats, Floats, Sequence[Any]]:
@@ -44,8 +45,10 @@ class SumPairs(PooledQuestion):
             part, count = shares[:, members], members.sum()
             # A patient who is alone has no mean to differ from but that of all sites.
             products += np.cov(part) * count if count > 1 else part @ part.T
-        counts = len(rows), np.count_nonzero(pairs), np.count_nonzero(pairs[classes[-1]])
-        return [counts, shares.sum(axis=1) / 2, products]
+        # For a label this is the rarer class. It follows from the pairs, so it is no further count of anyone.
+        compared = len(rows) if pairs.any() else 0
+        rarer = (compared - np.sqrt(max(compared**2 - 2 * pairs.sum(), 0))) / 2
+        return [rarer, shares.sum(axis=1) / 2, products]
 
 
 class SumRankedPairs(SumPairs):
@@ -53,8 +56,11 @@ class SumRankedPairs(SumPairs):
 
     target: Target
 
-    def groups(self, masked: bool) -> Sequence[Sequence[Factor]]:
+    def groups(self) -> Sequence[Sequence[Factor]]:
         return list(zip(self.target.factors))
+
+    def tables(self) -> Sequence[Sequence[Factor]]:
+        return [] if self.target.years else tables_behind_auc(self.target.label, *self.scores)
 
     def shares(self, rows: Rows) -> tuple[Floats, Floats, Sequence[Any]]:
         negative, positive = self.target.weights(rows)
@@ -91,17 +97,23 @@ class Ordering:
 
 
 def ordering(run: Run, question: SumPairs) -> Conversation[Ordering]:
-    if found := ordering_from(question.scores, (yield from run.pool(question)).statistics):
+    pool = yield from run.pool(question)
+    if found := ordering_from(question.scores, pool.statistics, pool.patients):
         return found
     raise Undefined("undefined: no site has a pair of patients to compare")
 
 
-def ordering_from(scores: Sequence[Score], sums: Floats) -> Ordering | None:
+def auc_within_sites(run: Run, who: Who, label: str, score: Score) -> Conversation[Interval]:
+    return (yield from ordering(run, SumRankedPairs(who=who, scores=(score,), target=Target(label=label)))).estimate(
+        score
+    )
+
+
+def ordering_from(scores: Sequence[Score], sums: Floats, patients: int) -> Ordering | None:
     count = len(scores)
-    (patients, compared, positives), right, (pairs,), products = np.split(sums, [3, 3 + count, 4 + count])
+    (rarer,), right, (pairs,), products = np.split(sums, [1, 1 + count, 2 + count])
     if not pairs:
         return None
     influence = np.column_stack([np.eye(count), -right / pairs]) / pairs
     covariance = influence @ products.reshape(count + 1, -1) @ influence.T
-    fewest = max(min(positives, compared - positives or positives), 1)
-    return Ordering(scores, right / pairs, covariance, fewest, round(patients))
+    return Ordering(scores, right / pairs, covariance, max(rarer, 1), patients)

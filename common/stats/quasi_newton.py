@@ -13,6 +13,7 @@ from common.protocol.plugin import Conversation, Run, together
 from common.protocol.questions import PooledQuestion
 
 MEMORY, MAX_STEPS = 20, 300
+ROUNDING = 1e-15  # of a loss. No step that gains less can be told from none.
 Points = tuple[tuple[float, ...], ...]
 
 
@@ -28,10 +29,14 @@ def minimise(
             pool = yield from run.pool(question(tuple(tuple(point.tolist()) for point in points)))
             points = fits.send(list(pool.statistics.reshape(len(points), -1)))
     except StopIteration as end:
-        return list(end.value)
+        found: list[tuple[Floats, bool]] = end.value
+    if not all(converged for _, converged in found):
+        run.note("A fit by L-BFGS stopped before it had converged; its last coefficients were used.")
+    return [point for point, _ in found]
 
 
-def _descend(ridge: Floats, tolerance: float) -> Generator[list[Floats], list[Floats], Floats]:
+def _descend(ridge: Floats, tolerance: float) -> Generator[list[Floats], list[Floats], tuple[Floats, bool]]:
+    """The coefficients, and whether they converged."""
     point, gradient, step, best = 0 * ridge, 0 * ridge, 0 * ridge, np.inf
     history: deque[tuple[Floats, Floats]] = deque(maxlen=MEMORY)
     for _ in range(MAX_STEPS):
@@ -44,9 +49,12 @@ def _descend(ridge: Floats, tolerance: float) -> Generator[list[Floats], list[Fl
                 history.append((step, slope - gradient))
             point, gradient, best = trial, slope, value
             step = -_inverse_hessian_times(gradient, history)
-        if -gradient @ step <= tolerance * best:
-            break
-    return point
+            # Only a full step says what is left to gain: one that was cut back may be tiny far from the end.
+            if -gradient @ step <= tolerance * best:
+                return point, True
+        if -gradient @ step <= ROUNDING * best:
+            return point, False
+    return point, False
 
 
 def _inverse_hessian_times(gradient: Floats, history: Sequence[tuple[Floats, Floats]]) -> Floats:

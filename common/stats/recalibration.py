@@ -10,18 +10,18 @@ from common.protocol.plugin import Conversation, Run, Undefined
 from common.protocol.questions import Question
 from common.protocol.rows import Who
 from common.stats.calibration import SumRiskBands, risk_bands
-from common.stats.census import ProposeMerges, Tally
 from common.stats.cox import CoxLikelihood, SumBaselineHazard
 from common.stats.design import Linear, SumColumns, plan_design
 from common.stats.logistic import LogisticLikelihood
+from common.stats.moments import SumMoments
 from common.stats.newton import Problem, maximise
 from common.stats.predictions import KeepPredictions, Predictor
 from common.stats.target import Target
 
 Rule = Literal["accuracy", "youden"]
-PROBABILITY_QUESTIONS: Sequence[type[Question]] = (Tally, ProposeMerges, SumColumns, LogisticLikelihood)
-RISK_QUESTIONS: Sequence[type[Question]] = (Tally, ProposeMerges, SumColumns, CoxLikelihood, SumBaselineHazard)
-THRESHOLD_QUESTIONS: Sequence[type[Question]] = (KeepPredictions, SumRiskBands)
+PROBABILITY_QUESTIONS: Sequence[type[Question]] = (SumColumns, LogisticLikelihood)
+RISK_QUESTIONS: Sequence[type[Question]] = (SumColumns, CoxLikelihood, SumBaselineHazard)
+THRESHOLD_QUESTIONS: Sequence[type[Question]] = (KeepPredictions, SumMoments, SumRiskBands)
 # It keeps the slope finite for a score that separates the classes.
 SLIGHT_RIDGE = 0.5
 

@@ -8,10 +8,10 @@ from common.protocol.questions import Answer, CollectQuestion, Question, RowQues
 from common.protocol.rows import GROUPS, Factor, Who
 from common.settings import Frozen
 from common.stats.calibration import Calibration, SumRiskBands, calibration
-from common.stats.census import ProposeMerges, Tally
 from common.stats.concordance import BootstrapConcordance, SumConcordantPairs
 from common.stats.estimate import Estimate, Interval, Unavailable, attempt, by_site
 from common.stats.heterogeneity import Heterogeneity, heterogeneity
+from common.stats.moments import SumMoments
 from common.stats.pairs import Ordering, SumPairs, SumRankedPairs, ordering, ordering_from
 from common.stats.target import Target
 
@@ -30,18 +30,22 @@ class AucByTime(RowQuestion, CollectQuestion[OwnAuc]):
     score: str
     target: Target
 
-    def groups(self, masked: bool) -> Sequence[Sequence[Factor]]:
+    def groups(self) -> Sequence[Sequence[Factor]]:
         return list(zip(self.target.factors))
 
     def answer(self, visit: Visit) -> OwnAuc:
         question = SumRankedPairs(who=self.who, scores=(self.score,), target=self.target)
-        found = ordering_from(question.scores, question.answer(visit).statistics)
+        found = ordering_from(question.scores, question.answer(visit).statistics, len(visit.rows))
         return OwnAuc(auc=found and found.estimate(self.score))
 
 
 QUESTIONS: Sequence[type[Question]] = (
-    *(SumConcordantPairs, SumRankedPairs, BootstrapConcordance, AucByTime),
-    *(Tally, ProposeMerges, SumRiskBands),
+    SumConcordantPairs,
+    SumRankedPairs,
+    BootstrapConcordance,
+    AucByTime,
+    SumMoments,
+    SumRiskBands,
 )
 
 

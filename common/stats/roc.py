@@ -1,21 +1,22 @@
-"""The ROC and precision-recall curves of all sites' patients together, from a summed histogram of their scores."""
+"""The ROC and precision-recall curves of all sites' patients together, and their AUC across sites."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from common.disclosure.merging import INTERVAL_TIMES, Merge
+from common.disclosure.tables import cross_table
 from common.imaging.separable import Floats
-from common.protocol.plugin import Conversation, Run, Undefined, together
-from common.protocol.rows import SCORE_BINS, Counts, Factor, Who
+from common.protocol.plugin import Conversation, Run, Undefined
+from common.protocol.questions import PooledQuestion
+from common.protocol.rows import Counts, Factor, Rows, Who
 from common.settings import Frozen
-from common.stats.census import census
+from common.stats.cuts import number_cuts
 from common.stats.estimate import Interval, Unavailable, attempt, bounded
-from common.stats.moments import moments
-from common.stats.pairs import Ordering, SumRankedPairs, ordering
-from common.stats.tables import cross_table
-from common.stats.target import Target
 
-COARSE_BINS = 32
+# With fewer bands than this, a sum of ranks could be solved for the positives in each.
+FEWEST_FOR_RANKS = 6
 
 
 class Roc(Frozen):
@@ -27,82 +28,114 @@ class Roc(Frozen):
 
 class Ranking(Frozen):
     auc: Interval
-    auc_error_bound: float  # the most by which binning can have moved it
+    auc_error_bound: float  # the most by which the bands can have moved it
     average_precision: Interval
     roc: Roc
 
 
-def pooled_ranking(run: Run, who: Who, label: str, score: str) -> Conversation[Ranking]:
-    classes, bins = Factor.binary(label), Factor.of(score)
-    if bins.has_levels:
-        found = yield from census(run, who, [bins], crossed_in_the_clear=[classes])
-        exact, (bins,) = found.factors == [bins], found.factors
-        coarsened = not exact
-    else:
-        spread, found = yield from together(moments(run, who, [score]), census(run, who, []))
-        centre, width = spread.mean.item(), np.sqrt(spread.variance.item()) or 1.0
-        bins, exact = Factor(variable=score, grid="scores", centre=centre, spread=width), False
-        if coarsened := not found.masked:
-            coarse = Factor(
-                variable=score, edges=tuple(bins.limits[SCORE_BINS // COARSE_BINS - 1 :: SCORE_BINS // COARSE_BINS])
-            )
-            (bins,) = (yield from census(run, who, [coarse], crossed=[classes])).factors
-    negatives, positives = yield from cross_table(run, who, classes, bins)
+class SumRanks(PooledQuestion):
+    sends = "For an AUC across sites, the summed ranks of the positive and of the negative patients' scores"
+
+    label: str
+    bands: Factor
+    shares: tuple[float, ...]  # of all sites' patients, at or below each edge
+
+    @property
+    def length(self) -> int:
+        return 2
+
+    def groups(self) -> Sequence[Sequence[Factor]]:
+        return [(Factor.binary(self.label),)]
+
+    def intervals(self) -> Sequence[Factor]:
+        return [self.bands]
+
+    def terms(self, rows: Rows) -> Sequence[Any]:
+        """A rank is read off between the edges. Beyond them it is the middle of the band."""
+        lowest, highest = self.shares[0] / 2, (1 + self.shares[-1]) / 2
+        ranks = np.interp(rows[self.bands.variable], self.bands.edges, self.shares, lowest, highest)
+        return [np.bincount(rows[self.label].astype(int), ranks, 2)]
+
+
+def bands_of(
+    run: Run, who: Who, name: str, crossed: Sequence[Factor], call: str | None = None
+) -> Conversation[tuple[Factor, Factor]]:
+    """A score's own bands, and the wider ones that can be counted within `crossed`. They keep clear of its `call`."""
+    fine = Factor.of(name)
+    if not fine.has_levels:
+        fine = yield from number_cuts(run, who, name)
+    beside = (Factor.binary(call),) if call else ()
+    times = 1 if fine.has_levels else INTERVAL_TIMES
+    found = yield from run.merge(Merge(who=who, factors=(fine,), crossed=tuple(crossed), beside=beside, times=times))
+    return fine, found.factors[0]
+
+
+def pooled_ranking(run: Run, who: Who, label: str, score: str, call: str | None = None) -> Conversation[Ranking]:
+    classes = Factor.binary(label)
+    fine, bands = yield from bands_of(run, who, score, [classes], call)
+    if bands.size < 2 and call:  # Rounded bands beside the call's table are better than none.
+        fine, bands = yield from bands_of(run, who, score, [classes])
+    if bands.size < 2:
+        raise Undefined("withheld: there are too few patients to cut the score into bands")
+    table = yield from cross_table(run, who, classes, bands)
+    negatives, positives = table.counts
     if not (positives.any() and negatives.any()):
+        if not table.is_exact:
+            raise Undefined("withheld: there are too few positive or negative patients")
         raise Undefined(f"undefined: every patient is {'positive' if positives.any() else 'negative'}")
-    pooled = ranking(positives[::-1], negatives[::-1], exact, coarsened)
-    if not coarsened or found.masked:
-        return pooled
-    sites = [run.at([site]) for site in run.sites_for(who)]
-    within, *tables = yield from together(
-        attempt(ordering(run, SumRankedPairs(who=who, scores=(score,), target=Target(label=label)))),
-        *(attempt(cross_table(site, who, classes, bins)) for site in sites),
-    )
-    tables = [table for table in tables if not isinstance(table, Unavailable)]
-    return _refined(pooled, within, tables) if isinstance(within, Ordering) else pooled
+    found = ranking(positives[::-1], negatives[::-1], exact=bands == Factor.of(score) and table.is_exact)
+    if fine.has_levels or fine.size < FEWEST_FOR_RANKS or not table.is_exact:
+        return found
+    finer = yield from attempt(_by_ranks(run, who, label, fine))
+    return found if isinstance(finer, Unavailable) else _refined(found, finer, table.counts)
 
 
-def _refined(coarse: Ranking, within: Ordering, tables: Sequence[Counts]) -> Ranking:
-    """The order of pairs that share a site is known exactly. Those that share only a bin are taken to be like them."""
-
-    def pairs(negatives: Counts, positives: Counts) -> Floats:
-        """Those in the right order, those in one bin, and all."""
-        return np.array(
-            [positives @ (negatives.cumsum() - negatives), positives @ negatives, positives.sum() * negatives.sum()]
-        )
-
-    right, tied, own = np.sum([pairs(*table) for table in tables], axis=0)
-    all_right, all_tied, every = pairs(*np.sum(tables, axis=0))
-    share = np.clip((within.values[0] * own - right) / tied, 0, 1) if tied else 0.5
-    value, unsure = (all_right + share * all_tied) / every, (all_tied - tied) / every
-    around = bounded(value, within.covariance[0, 0], within.fewest)
-    auc = Interval(
-        value=value, low=max(around.low - share * unsure, 0), high=min(around.high + (1 - share) * unsure, 1)
-    )
-    return coarse.model_copy(update={"auc": auc, "auc_error_bound": float(max(share, 1 - share) * unsure)})
+def _by_ranks(run: Run, who: Who, label: str, bands: Factor) -> Conversation[Floats]:
+    patients = (yield from cross_table(run, who, bands, rough=True)).counts
+    shares = patients.cumsum()[:-1] / patients.sum()
+    return (yield from run.pool(SumRanks(who=who, label=label, bands=bands, shares=tuple(shares)))).statistics
 
 
-def ranking(positives: Counts, negatives: Counts, exact: bool, coarsened: bool) -> Ranking:
-    """From the highest bin down. DeLong's variance; a coarsened interval is widened by the error bound."""
+def _refined(coarse: Ranking, rank_sums: Floats, table: Counts) -> Ranking:
+    """Mann and Whitney: the AUC is one half, plus the positives' mean rank, less the negatives'."""
+    low, high = rank_sums / table.sum(axis=1)
+    slack = coarse.auc_error_bound
+    value = float(np.clip(0.5 + high - low, coarse.auc.value - slack, coarse.auc.value + slack))
+    auc = bounded(value, _delong(table[1, ::-1], table[0, ::-1])[1], table.sum(axis=1).min())
+    return coarse.model_copy(update={"auc": auc, "auc_error_bound": slack + abs(value - coarse.auc.value)})
+
+
+def ranking(positives: Counts, negatives: Counts, exact: bool) -> Ranking:
+    """From the highest band down. Unless the bands are `exact`ly the scores, the interval is widened by the bound."""
     positives, negatives = (counts[positives + negatives > 0] for counts in (positives, negatives))
     p, n = positives.sum(), negatives.sum()
-    beaten, beating = 1 - (negatives.cumsum() - negatives / 2) / n, (positives.cumsum() - positives / 2) / p
-    value = positives @ beaten / p
-    variance = _variance_of_mean(beaten - value, positives) + _variance_of_mean(beating - value, negatives)
-    auc, bound = bounded(value, variance, min(p, n)), 0 if exact else positives @ negatives / (2 * p * n)
-    if coarsened:
-        auc = Interval(value=value, low=max(auc.low - bound, 0), high=min(auc.high + bound, 1))
+    value, variance = _delong(positives, negatives)
+    auc = bounded(value, variance, min(p, n))
+    bound = 0 if exact else positives @ negatives / (2 * p * n)
     precision = positives.cumsum() / (positives + negatives).cumsum()
-    average = positives @ precision / p
     curve = Roc(
         false_positive_rate=(0, *negatives.cumsum() / n),
         true_positive_rate=(0, *positives.cumsum() / p),
         precision=(precision[0], *precision),
-        coarsened=coarsened,
+        coarsened=not exact,
     )
-    # The interval of average precision is that of Boyd, Eng and Page (2013).
-    interval = bounded(average, average * (1 - average) / p, p)
-    return Ranking(auc=auc, auc_error_bound=bound, average_precision=interval, roc=curve)
+    # A band's positives lie all through it, so on average they meet the precision at its middle.
+    halfway = (positives.cumsum() - positives / 2) / ((positives + negatives).cumsum() - (positives + negatives) / 2)
+    average = positives @ (precision if exact else halfway) / p
+    return Ranking(
+        auc=Interval(value=value, low=max(auc.low - bound, 0), high=min(auc.high + bound, 1)),
+        auc_error_bound=bound,
+        average_precision=bounded(average, average * (1 - average) / p, p),  # Boyd, Eng and Page (2013)
+        roc=curve,
+    )
+
+
+def _delong(positives: Counts, negatives: Counts) -> tuple[float, float]:
+    """The AUC and its variance."""
+    beaten = 1 - (negatives.cumsum() - negatives / 2) / negatives.sum()
+    beating = (positives.cumsum() - positives / 2) / positives.sum()
+    value = float(positives @ beaten / positives.sum())
+    return value, _variance_of_mean(beaten - value, positives) + _variance_of_mean(beating - value, negatives)
 
 
 def _variance_of_mean(deviations: Floats, counts: Counts) -> float:

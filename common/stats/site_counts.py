@@ -1,33 +1,28 @@
-"""Counts that a site gives in the clear, beside a masked total that takes in the sites that withhold theirs."""
+"""A site's own counts. The gate rounds them, so that none can be taken from a total to leave a smaller site's."""
 
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-
-from common.protocol.masking import MIN_ROSTER
-from common.protocol.plugin import Answers, Conversation, Run
-from common.protocol.questions import A, Answer, CollectQuestion, Question, RowQuestion, Visit
+from common.protocol.plugin import Answers
+from common.protocol.questions import Answer, CollectQuestion, RowQuestion, Visit
 from common.protocol.rows import Factor
-
-HELD_BACK = "withheld: with the total, it would give away another site's small count"
-
-
-def shielded(run: Run, question: Question, sites: Sequence[str]) -> Conversation[tuple[list[str], dict[str, str]]]:
-    """The sites to ask, and why not the others. If only one or two would withhold, a further one is held back, so
-    that no small count is a difference."""
-    willing = yield from run.probe(question, sites)
-    asked, withheld = list(willing.released), dict(willing.withheld)
-    small = sum(reason.startswith("withheld") for reason in withheld.values())
-    if asked and 0 < small < MIN_ROSTER <= small + len(asked):
-        withheld[asked.pop()] = HELD_BACK
-    return asked, withheld
+from common.settings import Frozen
 
 
-def collect_shielded(run: Run, question: CollectQuestion[A], sites: Sequence[str]) -> Conversation[Answers[A]]:
-    asked, withheld = yield from shielded(run, question, sites)
-    answers = yield from run.collect(question, asked)
-    return Answers(answers.released, withheld | dict(answers.withheld))
+class Headcount(Frozen):
+    """A number of patients, as far as it may be told."""
+
+    patients: int
+    rounded: bool = False
+    under: int | None = None  # If `patients` was rounded to 0, the true number is under this.
+
+    @classmethod
+    def of(cls, patients: int, rounded_to: int) -> "Headcount":
+        return cls.between(patients, patients, patients + rounded_to - 1)
+
+    @classmethod
+    def between(cls, patients: int, low: int, high: int) -> "Headcount":
+        return cls(patients=patients, rounded=low != high, under=high + 1 if high and not patients else None)
+
+    def __str__(self) -> str:
+        return f"<{self.under}" if self.under else f"{'~' * self.rounded}{self.patients:,}"
 
 
 class LevelCounts(Answer):
@@ -35,19 +30,19 @@ class LevelCounts(Answer):
 
 
 class CountLevels(RowQuestion, CollectQuestion[LevelCounts]):
-    sends = "The site's own count of patients at each level of a variable, rounded if any site's is small"
+    sends = "The site's own count of its patients, in all or at each level of a variable"
     answer_type = LevelCounts
 
-    factor: Factor
-    rounded: bool = False
-
-    def groups(self, masked: bool) -> Sequence[Sequence[Factor]]:
-        return () if self.rounded else [(self.factor,)]
+    factor: Factor | None = None
 
     def answer(self, visit: Visit) -> LevelCounts:
-        """When rounded, it is to the nearest multiple of `min_patients`, and 0 stands for fewer than that."""
-        counts: Any = visit.rows.counts([self.factor])
-        if self.rounded:
-            step = visit.min_patients
-            counts = np.where(counts < step, 0, (counts + step // 2) // step * step)
-        return LevelCounts(counts=tuple(counts.tolist()))
+        return LevelCounts(counts=visit.rows.counts([self.factor] if self.factor else []).ravel().tolist())
+
+
+def own_count(answers: Answers[LevelCounts], site: str, least: int) -> Headcount | None:
+    """From a count of all of a site's patients. None if the site did not answer."""
+    if site in answers.released:
+        return Headcount.of(answers.released[site].counts[0], least)
+    if site not in answers.causes:
+        return None
+    return Headcount(patients=0) if answers.causes[site] == "no_patients" else Headcount.of(0, least)

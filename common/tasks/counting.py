@@ -1,42 +1,25 @@
-"""Questions that count a site's usable patients. Each asks about one split, so no small group is a difference."""
+"""Counts a site's positive and negative patients, for the readiness check."""
+
+from typing import Literal
 
 from common.clinical.patient import Split
 from common.protocol.questions import Answer, CollectQuestion, Visit
 
 
-class Patients(Answer):
-    patients: int
-
-    def cells(self) -> list[list[int]]:
-        return [[self.patients]]
-
-
-class CountPatients(CollectQuestion[Patients]):
-    sends = "The number of usable patients in each split"
-    answer_type = Patients
-    splits: tuple[Split]
-
-    def answer(self, visit: Visit) -> Patients:
-        return Patients(patients=len(visit.cases))
-
-
 class Classes(Answer):
     positives: int
     negatives: int
-
-    def cells(self) -> list[list[int]]:
-        return [[self.positives, self.negatives]]
-
-    @property
-    def only_class(self) -> str | None:
-        return "negative" if not self.positives else "positive" if not self.negatives else None
+    only_class: Literal["positive", "negative"] | None = None
 
 
 class CountClasses(CollectQuestion[Classes]):
-    sends = "The numbers of positive and negative patients in each split"
+    sends = "The numbers of positive and negative patients in each split, and whether all are of one class"
     answer_type = Classes
-    by_class = True
     splits: tuple[Split] = ("train",)
 
     def answer(self, visit: Visit) -> Classes:
-        return Classes(positives=int(visit.labels.sum()), negatives=int((~visit.labels).sum()))
+        labels = visit.labels
+        only: Literal["positive", "negative"] | None = None
+        if labels.all() or not labels.any():
+            only = "positive" if labels.all() else "negative"
+        return Classes(positives=int(labels.sum()), negatives=int((~labels).sum()), only_class=only)

@@ -10,6 +10,7 @@ from common.imaging.recipes import OUTLINED, Slices
 from common.protocol.questions import Needs
 from common.protocol.rows import TRAINING, Who
 from common.settings import Count
+from common.stats.thresholds import Threshold
 from common.tasks.network_task import NetworkTask, Positive, Rounds
 from common.tasks.scan_task import ScanTask, epe_needs
 
@@ -23,6 +24,7 @@ class EpeSlices(ScanTask, NetworkTask):
 
     label_source: LabelSource = "best"
     side: Annotated[StrictInt, Field(ge=16, le=512)] = 512
+    threshold: Threshold = "validation"
 
     rounds: Rounds = 50
     patience: Count | None = 7

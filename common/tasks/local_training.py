@@ -111,14 +111,12 @@ class Loss(Answer):
             raise OutOfRange
         return cls(patients=patients, total=total)
 
-    def cells(self) -> list[list[int]]:
-        return [[self.patients]]
-
 
 class ValidateNetwork(CollectQuestion[Loss]):
     """In the clear, so that two models can be compared on the sites that validated both."""
 
     sends = "Each round, the number of validation patients and their summed loss"
     answer_type = Loss
+    is_exact = True
     journalled = False
     splits: tuple[Literal["validation"]] = VALIDATION

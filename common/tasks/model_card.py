@@ -1,16 +1,17 @@
 """A model's card, in Markdown: what it is for, what it learnt from, how it did, and its limits."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from common.clinical.patient import label_columns
+from common.clinical.variables import is_known_after_surgery
 from common.imaging.sources import IMAGE_NAMES
 from common.protocol.plugin import Run
-from common.stats.estimate import Interval, Unavailable
+from common.stats.estimate import Bounded, Interval, Unavailable
 from common.tasks.model_files import ModelInfo
 
 FIGURES = {
-    **{"auc": "AUC", "sensitivity": "Sensitivity", "specificity": "Specificity", "c_index": "C-index"},
+    **{"auc": "AUC within sites", "sensitivity": "Sensitivity", "specificity": "Specificity", "c_index": "C-index"},
     **{"prostate_dice": "Gland Dice", "prostate_hd95_mm": "Gland HD95, mm", "seminal_vesicle_dice": "Vesicle Dice"},
 }
 GROUPS = {"held_out": "Held-out sites", "test": "Test patients"}
@@ -44,6 +45,10 @@ def model_card(run: Run, info: ModelInfo, result: Mapping[str, Any]) -> str:
         "## Limits",
         "- It has been tested only at these sites. Other scanners, protocols and populations may give worse results.\n"
         "- Its probabilities reflect how common the outcome was in training, after any oversampling.\n"
+        + "".join(
+            f"- {caveat}\n"
+            for caveat in _caveats([name for name in inputs if name != getattr(plugin, "outcome", None)], result)
+        )
         + (
             f"- It was trained with differential privacy, at epsilon {study.privacy.epsilon:g} for the whole study."
             if study.privacy and plugin.trains
@@ -53,14 +58,26 @@ def model_card(run: Run, info: ModelInfo, result: Mapping[str, Any]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def _caveats(inputs: Sequence[str], result: Mapping[str, Any]) -> Iterator[str]:
+    if any(getattr(found, "label_sources", None) for found in result["pooled"].values()):
+        yield "Some or all labels were read from the MRI. Against those, its figures show agreement with the reader."
+    if late := [name for name in inputs if is_known_after_surgery(name)]:
+        yield f"It uses {' and '.join(late)}, known only after surgery, so it cannot predict before treatment."
+
+
 def _table(result: Mapping[str, Any]) -> Iterator[str]:
     rows = {GROUPS[group]: dict(found) for group, found in result["pooled"].items()}
     rows |= {site: dict(found) for site, found in result["sites"].items()}
+    for row in rows.values():
+        if "auc" in row:  # Across sites it would also reward a model for telling the sites apart.
+            row["auc"] = row.pop("auc_within_sites", row["auc"])
     columns = [key for key in FIGURES if any(key in row for row in rows.values())]
 
     def cell(found: Interval | Unavailable | None) -> str:
         if isinstance(found, Interval):
             return f"{found.value:.2f} ({found.low:.2f} to {found.high:.2f})"
+        if isinstance(found, Bounded):
+            return f"between {found.at_least:.2f} and {found.at_most:.2f}"
         return found.reason.partition(":")[0] if found else ""
 
     yield f"| Patients | {' | '.join(FIGURES[key] for key in columns)} |"

@@ -8,33 +8,39 @@ from common.protocol.masking import MIN_ROSTER
 from common.protocol.plugin import Answers, Conversation, Plugin, Run, reasons_in_words, together
 from common.protocol.readiness import Readiness
 from common.protocol.rows import Who
-from common.tasks.counting import CountPatients, Patients
+from common.stats.flow import exclusions_in_words, flow_by_site
+from common.stats.site_counts import CountLevels, LevelCounts, own_count
 
 SPLITS: tuple[Split, ...] = get_args(Split)
-Counts = Mapping[Split, Answers[Patients]]
+Counts = Mapping[Split, Answers[LevelCounts]]
 
 
 def count_patients(run: Run) -> Conversation[Counts]:
-    asked = (run.collect(CountPatients(splits=(split,)), run.sites_for(Who(splits=(split,)))) for split in SPLITS)
-    return dict(zip(SPLITS, (yield from together(*asked)), strict=True))
+    asked = (Who(splits=(split,)) for split in SPLITS)
+    answers = yield from together(*(run.collect(CountLevels(who=who), run.sites_for(who)) for who in asked))
+    return dict(zip(SPLITS, answers, strict=True))
+
+
+def patient_rows(run: Run) -> Conversation[tuple[Counts, dict[str, dict[str, str]]]]:
+    """The counts by split, and each site's row of the readiness table."""
+    counts, flows = yield from together(count_patients(run), flow_by_site(run))
+    rows = {}
+    for site, flow in flows.items():
+        cells = {split.replace("_", " "): own_count(counts[split], site, run.min_patients(site)) for split in SPLITS}
+        rows[site] = {split: str(count or "") for split, count in cells.items()}
+        rows[site]["left out"] = exclusions_in_words(flow.left_out)
+    return counts, rows
 
 
 def assess_patients(task: Plugin, run: Run) -> Conversation[Readiness]:
-    counts = yield from count_patients(run)
-    rows = {site: {split.replace("_", " "): count_cell(site, counts[split]) for split in SPLITS} for site in run.sites}
+    counts, rows = yield from patient_rows(run)
     problems = list(training_problems(run, counts["train"])) if task.learns else []
     return Readiness(problems, sites=rows, rounds=getattr(task, "rounds", 0))
 
 
-def count_cell(site: str, counts: Answers[Patients]) -> str:
-    if site in counts.released:
-        return str(counts.released[site].patients)
-    return "" if site not in counts.withheld else "0" if counts.withheld[site].startswith("undefined") else "withheld"
-
-
 def too_few(counts: Answers[Any]) -> dict[str, str]:
     """A site that is away may yet have enough."""
-    return {site: reason for site, reason in counts.withheld.items() if not reason.startswith("missed")}
+    return {site: reason for site, reason in counts.withheld.items() if site in counts.causes}
 
 
 def training_problems(run: Run, counts: Answers[Any], what: str = "training patients") -> Iterator[str]:

@@ -16,7 +16,6 @@ from common.protocol.questions import CollectQuestion, SumQuestion, TrainQuestio
 from common.protocol.rows import Who
 from common.settings import Frozen
 from common.storage import digest, read_arrays, write_arrays
-from common.tasks.exclusions import Excluded
 from common.tasks.local_training import Loss
 from common.tasks.network_task import NetworkTask
 from common.tasks.schedule import Plateau
@@ -78,7 +77,6 @@ class Training(Frozen):
 
 class NetworkResult(Training):
     devices: Mapping[str, str]
-    ineligible: Mapping[str, Excluded | str]
     notes: tuple[str, ...]
 
 

@@ -10,13 +10,12 @@ from common.errors import UserError
 from common.protocol.plugin import Answers, Conversation, Run, Undefined, nothing, together
 from common.protocol.questions import Done, Question
 from common.protocol.readiness import Readiness
-from common.protocol.rows import EVERYONE, WHOLE
+from common.protocol.rows import EVERYONE
 from common.settings import Frozen
 from common.stats.site_counts import CountLevels
-from common.tasks.counting import CountPatients
-from common.tasks.exclusions import CountExclusions, count_exclusions
+from common.stats.thresholds import choose_threshold
 from common.tasks.local_training import DescribeDevice
-from common.tasks.mask_origins import CountMasks, count_masks
+from common.tasks.mask_origins import CountMaskOrigins, count_masks
 from common.tasks.model_files import require_unseen
 from common.tasks.publishing import KeepModel, publish
 from common.tasks.readiness import assess_patients, training_problems
@@ -40,8 +39,8 @@ class Method:
     evaluating_questions: Sequence[type[Question]]
 
     def questions(self, task: ScanTask) -> Sequence[type[Question]]:
-        fitting: list[type[Question]] = [CountLevels, *self.fitting_questions] if task.learns else []
-        shared = DescribeDevice, CountExclusions, CountPatients, CountMasks, KeepOutputs, KeepModel
+        fitting = self.fitting_questions if task.learns else ()
+        shared = DescribeDevice, CountMaskOrigins, KeepOutputs, KeepModel
         return list(dict.fromkeys([*fitting, *shared, *self.evaluating_questions]))
 
     def assess(self, task: ScanTask, run: Run) -> Conversation[Readiness]:
@@ -51,7 +50,7 @@ class Method:
             return Readiness([str(error)])
         trainees = task.trainees if task.learns else {}
         found, *counts = yield from together(
-            assess_patients(task, run), *(run.probe(CountLevels(who=who, factor=WHOLE)) for who in trainees.values())
+            assess_patients(task, run), *(run.probe(CountLevels(who=who)) for who in trainees.values())
         )
         lacks = (
             lack for what, count in zip(trainees, counts, strict=True) for lack in training_problems(run, count, what)
@@ -61,8 +60,7 @@ class Method:
     def fit_and_score(self, task: ScanTask, run: Run) -> Conversation[ScanResult]:
         existing = self._existing(task, run)
         try:
-            excluded, masks, devices, (model, fitted) = yield from together(
-                count_exclusions(run),
+            masks, devices, (model, fitted) = yield from together(
                 count_masks(run),
                 run.collect(DescribeDevice(), run.sites),
                 nothing((existing, {})) if existing else self.fit(task, run),
@@ -73,11 +71,14 @@ class Method:
                 "the outcome in each third of the training patients; add patients or sites, or take the task out."
             ) from None
         scored = yield from model.keep(run, EVERYONE, task.key)
+        if not existing and getattr(task, "threshold", None) == "validation":
+            label = task.needs().label_variable
+            model = model.with_info(threshold=(yield from choose_threshold(run.at(list(scored.released)), label, 0.5)))
         model = model.published
         result = ScanResult(
             **fitted,
             **(yield from self.evaluate(task, run, model, scored)),
-            **{"devices": {site: str(device) for site, device in devices.released.items()}, "ineligible": excluded},
+            **{"devices": {site: str(device) for site, device in devices.released.items()}},
             **{"masks": masks, "notes": tuple(run.notes)},
         )
         learnt_from = {} if existing else dict.fromkeys(model.info.training_sites, task.in_sample_patients)

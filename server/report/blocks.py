@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from common.clinical.variables import MODEL_TITLES, variable
+from common.stats.site_counts import Headcount
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Canvas
@@ -86,16 +87,23 @@ def number(value: float, digits: int = 2) -> str:
     return f"{value:z.{digits}f}".replace("-", MINUS)
 
 
-def missing(found: Json | None) -> Cell:
-    return Cell() if found is None else Cell(aside=found["reason"].partition(":")[0], reason=found["reason"])
+def missing(found: Json | None, digits: int = 2, scale: float = 1) -> Cell:
+    if found is None:
+        return Cell()
+    if (found.get("at_least", 0), found.get("at_most", 1)) != (0, 1):
+        low, high = (number(found[key] * scale, digits) for key in ("at_least", "at_most"))
+        return Cell(aside=f"between {low} and {high}", reason=found["reason"])
+    return Cell(aside=found["reason"].partition(":")[0], reason=found["reason"])
 
 
 def estimate(found: Json | None, digits: int = 2, scale: float = 1) -> Cell:
+    """`scale` holds for the CSV file too, whose column has the same heading."""
     if found is None or is_missing(found):
-        return missing(found)
-    value, low, high = (number(found[key] * scale, digits) for key in ("value", "low", "high"))
+        return missing(found, digits, scale)
+    numbers = {ending: found[key] * scale for ending, key in (("", "value"), (" low", "low"), (" high", "high"))}
+    value, low, high = (number(each, digits) for each in numbers.values())
     limits = f"{low} to {high}" if MINUS in low else f"{low}{DASH}{high}"
-    return Cell(value, f"({limits})", {"": found["value"], " low": found["low"], " high": found["high"]})
+    return Cell(value, f"({limits})", numbers)
 
 
 def in_words(found: Json, digits: int = 2) -> str:
@@ -123,8 +131,15 @@ def plain(value: float | None, digits: int = 2) -> Cell:
     return Cell() if value is None else Cell(number(value, digits), numbers={"": value})
 
 
-def count(value: int | None) -> Cell:
-    return Cell() if value is None else Cell(f"{value:,}", numbers={"": value})
+def count(value: int | None, rounded: bool = False) -> Cell:
+    """A rounded one is text in the CSV file too, so that nobody takes it for exact."""
+    if value is None:
+        return Cell()
+    return Cell(f"~{value:,}" if value else "few or none") if rounded else Cell(f"{value:,}", numbers={"": value})
+
+
+def headcount(found: Json) -> Cell:
+    return Cell(str(Headcount(**found))) if found["rounded"] else count(found["patients"])
 
 
 def title(name: str) -> str:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from common.stats.bootstrap import DRAWS
-from server.report.blocks import Blocks, Cell, Json, Table, Text, estimate, is_missing, listed, title
+from server.report.blocks import Blocks, Cell, Json, Table, Text, estimate, is_missing, listed, model_title, title
+from server.report.sections.classifier import leading_auc
 
 PAPER = "Hossain et al. (2025, doi 10.1101/2024.12.31.24319822)"
 # Its AUCs on internal test patients, at a community hospital and on Prostate-Dx; hazard ratios; and C-indices.
@@ -16,12 +17,15 @@ SETTINGS = {
     "batch_size": (4, "the batch size"),
     "weight_decay": (0.001, "the weight decay"),
     "norm": ("batch", "the normalisation"),
-    "threshold": ("half", "the threshold"),
+    "threshold": (0.5, "the threshold"),
+    "plateau_epochs": (5, "the patience of the rate's schedule"),
+    "augment_probability": (1, "the chance of each augmentation"),
+    "stratified_batches": (False, "the stratifying of batches"),
 }
 OTHER_TASKS = {
     "segmentation": (
-        "Masks that a site lacked came from an nnU-Net-style network (Dice loss plus cross-entropy; {rounds} rounds in "
-        "this study), by sliding windows, keeping the largest component."
+        "Masks that a site lacked came from an nnU-Net-style network (Dice loss plus cross-entropy), by "
+        "sliding windows, keeping the largest component."
     ),
     "epe_slices": (
         "After Khosravi et al. (2024), one 2D network picked the T2 slices that show the gland, and a second scored "
@@ -36,7 +40,7 @@ OTHER_TASKS = {
     ),
     "epe_radiomics": (
         "After Cuocolo et al. (2021), 1,218 radiomic features of the largest lesion on T2 and on ADC were filtered "
-        "by variation and by ICC(2,1) under disturbed masks, and selected by correlation, inside each of three folds. "
+        "by variation{stability}, and selected by correlation, inside each of three folds. "
         "A class-weighted RBF classifier on random Fourier features was calibrated on out-of-fold scores."
     ),
     "recurrence_radiomics": (
@@ -51,8 +55,9 @@ ESTIMATORS = {
         "and the chi-square or Fisher's test for others."
     ),
     "kaplan_meier": (
-        "Kaplan-Meier curves came from summed monthly tables, with Greenwood's variance on the log-log scale, and were "
-        "compared by the log-rank test stratified by site."
+        "Survival curves combined the sites' own Kaplan-Meier estimates within intervals of time, weighted by the "
+        "patients at risk, with Greenwood's variance on the log-log scale. They were compared by the log-rank test "
+        "stratified by site."
     ),
     "cox": (
         "Cox models were stratified by site, used Efron's method for ties, and were fitted to complete cases by Newton "
@@ -69,6 +74,10 @@ ESTIMATORS = {
         "patients within sites, with variances from summed influence functions; differences are paired."
     ),
 }
+FIRST_RELEASE = {
+    "kaplan_meier": "Kaplan-Meier curves came from summed tables, and the log-rank test was stratified by site."
+}
+STRATEGIES = {"fedavg": "FedAvg", "fedprox": "FedProx", "fedadam": "FedAdam"}
 
 
 def methods(results: Json) -> Blocks:
@@ -76,12 +85,13 @@ def methods(results: Json) -> Blocks:
     yield Text(" ".join([*_design(study), *(words for task in study["task"] for words in _task(task, results))]))
     kinds = dict.fromkeys(result["settings"]["kind"] for result in analyses.values() if not is_missing(result))
     said = [*(_recurrence(study) if {"cox", "kaplan_meier", "risk_groups"} & kinds.keys() else ())]
-    said += [ESTIMATORS[kind] for kind in kinds if kind in ESTIMATORS]
+    estimators = ESTIMATORS if results["flow"] else ESTIMATORS | FIRST_RELEASE
+    said += [estimators[kind] for kind in kinds if kind in estimators]
     if post_hoc := [name for name, result in analyses.items() if result["post_hoc"]]:
         said.append(f"Added once there were results, and so post hoc: {listed(post_hoc)}.")
     said.append(
-        f"Intervals are 95%. A site's own come from {DRAWS:,} bootstrap draws of its patients. Tests are two-sided, "
-        "and none is corrected for multiplicity."
+        f"Intervals are 95%. Those of a site's own AUC or C-index, beside others', come from {DRAWS:,} bootstrap draws "
+        "of its patients. Tests are two-sided unless marked, and none is corrected for multiplicity."
     )
     yield Text(" ".join(said))
     if tasks := [task for task in study["task"] if task["kind"] in AUCS]:
@@ -120,28 +130,59 @@ def _design(study: Json) -> Iterator[str]:
 
 
 def _task(task: Json, results: Json) -> Iterator[str]:
-    if task["kind"] not in AUCS:
-        yield from [OTHER_TASKS[task["kind"]].format(**task)] if task["kind"] in OTHER_TASKS else []
-        return
-    name, found = task["kind"].upper(), results["tasks"][task["kind"]]
+    found = results["tasks"][task["kind"]]
+    trained = task.get("rounds", not task.get("start_from"))
+    if task["kind"] in AUCS:
+        yield from _organ_task(task, found, results["study"])
+    elif task["kind"] in OTHER_TASKS and not trained:
+        yield f"For {model_title(task['kind'])}, the existing model {task['start_from']} was applied, without training."
+    elif task["kind"] in OTHER_TASKS:
+        stability = " and by ICC(2,1) under disturbed masks" * bool(task.get("min_icc"))
+        yield OTHER_TASKS[task["kind"]].format(**task, stability=stability)
+        if found.get("history"):
+            yield f"It was trained{_origin(task)} for {_rounds(task, found)}, and {_choice(found)} was kept."
+
+
+def _organ_task(task: Json, found: Json, study: Json) -> Iterator[str]:
     labels = {"best": "pathology where there was any, and otherwise the MRI reading", "mri": "the MRI reading"}
     grid = " by ".join(f"{mm:g}" for mm in task["spacing_mm_zyx"][::-1])
+    landmarks = "Nyul landmarks"
+    if task["start_from"] or study["privacy"]:
+        landmarks = "the starting model's landmarks" if task["start_from"] else "fixed landmarks"
     yield (
-        f"For {name}, T2 scans were bias-corrected, standardised to Nyul landmarks, resampled to {grid} mm and masked "
-        f"to the organ with a margin of {task['margin_mm']:g} mm; the label was "
+        f"For {task['kind'].upper()}, T2 scans were bias-corrected, standardised to {landmarks}, resampled to {grid} "
+        f"mm and masked to the organ with a margin of {task['margin_mm']:g} mm; the label was "
         f"{labels.get(task['label_source'], 'pathology')}."
     )
-    if not task["rounds"]:
-        yield "An existing eight-layer 3D network was scored, without training."
+    if not found["history"]:
+        yield f"An existing eight-layer 3D network was scored, without training: {task['start_from']}."
         return
-    strategy = {"fedavg": "FedAvg", "fedprox": "FedProx", "fedadam": "FedAdam"}[task["strategy"]]
-    chosen = "had the least validation loss" if found["validation_patients"] else "was the last"
+    rates = sorted({done["learning_rate"] for done in found["history"]}, reverse=True)
+    rate = f"{rates[0]:.3g}" + f" down to {rates[-1]:.3g}" * (len(rates) > 1)
     yield (
-        f"An eight-layer 3D network was trained on {sum(found['training_patients'].values()):,} patients by {strategy}"
-        f"{' with DP-SGD' if results['study']['privacy'] else ''} for {task['rounds']} rounds (local epochs "
-        f"{task['local_epochs']}, Adam at {task['learning_rate']:g}, batches of {task['batch_size']}), and the model "
-        f"of round {found['chosen_round']}, which {chosen}, was scored once."
+        f"An eight-layer 3D network was trained{_origin(task)} on {sum(found['training_patients'].values()):,} "
+        f"patients at {listed(list(found['training_patients']))} by {STRATEGIES[task['strategy']]}"
+        f"{' with DP-SGD' if study['privacy'] else ''} for {_rounds(task, found)} (local epochs "
+        f"{task['local_epochs']}, Adam at {rate}, batches of {task['batch_size']}), and {_choice(found)} was scored "
+        f"once. A call was positive at a probability of {found['threshold']:.2g} or more."
     )
+
+
+def _origin(task: Json) -> str:
+    return f" further from the model {task['start_from']}" if task["start_from"] else ""
+
+
+def _rounds(task: Json, found: Json) -> str:
+    done = len(found["history"])
+    lost = sum(not each["sites"] for each in found["history"])
+    said = f"{done} round{'s' * (done != 1)}"
+    said += f" of the {task['rounds']} allowed, when the validation loss had stopped falling" * (done < task["rounds"])
+    return f"{said}, {lost} of them with no update" if lost else said
+
+
+def _choice(found: Json) -> str:
+    why = "had the least validation loss" if found["validation_patients"] else "was the last"
+    return f"the model of round {found['chosen_round']}, which {why},"
 
 
 def _recurrence(study: Json) -> Iterator[str]:
@@ -155,17 +196,39 @@ def _recurrence(study: Json) -> Iterator[str]:
 
 
 def _departures(tasks: list[Json], results: Json) -> Iterator[str]:
-    yield "training was federated"
-    yield "landmarks were fixed by the training patients, not learnt for each cohort"
-    yield "the model was chosen on validation patients, not test patients"
-    yield "both classes were augmented alike"
+    trained = [task for task in tasks if results["tasks"][task["kind"]]["history"]]
+    found = [results["tasks"][task["kind"]] for task in trained]
+    if any(len(each["training_patients"]) > 1 for each in found):
+        yield "training was federated"
+    yield "landmarks were the same for every cohort"
+    if found and all(each["validation_patients"] for each in found):
+        yield "the model was chosen on validation patients, not test patients"
+    elif found:
+        yield "no model was chosen on test patients"
+    if trained:
+        yield "both classes were augmented alike"
+    if results["study"]["privacy"] and trained:
+        yield "training had differential privacy"
     for key, (published, words) in SETTINGS.items():
-        if differing := [f"{task[key]} for {task['kind'].upper()}" for task in tasks if task[key] != published]:
+        concerned = tasks if key in ("spacing_mm_zyx", "norm") else trained
+        used = {task["kind"]: _as_used(task, key, results) for task in concerned}
+        if differing := [f"{value} for {kind.upper()}" for kind, value in used.items() if value != published]:
             yield f"{words} was {listed(differing)}, not {published}"
-    if "biomarker_cox" in results["analyses"]:
+    cox = results["analyses"].get("biomarker_cox")
+    if cox and not is_missing(cox):
         yield "survival results keep unseen patients apart from those trained on"
-        yield "survival models are stratified by site and treatment"
+        yield f"survival models are stratified by {listed(['site', *cox['settings'].get('strata', ())])}"
+    risks = results["analyses"].get("risk_groups", {})
+    if risks.get("comparisons"):
         yield "differences in C have a paired interval, not a test over bootstrap draws"
+    if risks.get("imaging_points"):
+        yield "imaging was weighed on training patients, not added as a point for each call"
+
+
+def _as_used(task: Json, key: str, results: Json) -> object:
+    if key != "threshold":
+        return "none" if task[key] is None else task[key]
+    return float(f"{results['tasks'][task['kind']]['threshold']:.2g}")
 
 
 def _beside(results: Json) -> Iterator[list[Cell | str]]:
@@ -175,7 +238,7 @@ def _beside(results: Json) -> Iterator[list[Cell | str]]:
             {"test": "test patients", "held_out": "outside sites"}.items(), figures, strict=True
         ):
             if group in pooled:
-                yield [f"{kind.upper()} AUC, {words}", published, estimate(pooled[group]["auc"], 3)]
+                yield [f"{kind.upper()} AUC, {words}", published, estimate(leading_auc(pooled[group]), 3)]
     terms, scores = (
         results["analyses"].get(name, {}).get(key, {})
         for name, key in (("biomarker_cox", "terms"), ("risk_groups", "scores"))

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from server.report.blocks import Block, Blocks, Gap, Json, Text, is_missing, model_title, parts_of
+from server.report.blocks import Block, Blocks, Gap, Json, Text, is_missing, listed, model_title, parts_of, title
 from server.report.methods import methods
 from server.report.sections import (
     classifier,
     cohort,
     comparison,
+    flow,
     network,
     nomogram,
     readers,
@@ -87,7 +88,12 @@ def outline(results: Json) -> list[Section]:
     settings = {task["kind"]: task for task in results["study"]["task"]}
     tasks = [
         Section(
-            key, TASKS[key][0], [*TASKS[key][1](key, {"settings": settings[key], **task}), *map(Text, task["notes"])]
+            key,
+            TASKS[key][0],
+            [
+                *TASKS[key][1](key, {"settings": settings[key], "min_patients": results["min_patients"], **task}),
+                *map(Text, task["notes"]),
+            ],
         )
         for key, task in results["tasks"].items()
         if key in TASKS
@@ -97,11 +103,20 @@ def outline(results: Json) -> list[Section]:
     compared = {key for key, result in results["analyses"].items() if result["settings"]["kind"] == "comparison"}
     first = [section for section in analyses if section.key in compared]
     others = [section for section in analyses if section not in first + later]
-    return [*first, *tasks, *others, Section("methods", "Methods", list(methods(results))), *later]
+    patients = [Section("flow", "Patient flow", list(flow.study_flow(results)))] if results["flow"] else []
+    return [*first, *tasks, *patients, *others, Section("methods", "Methods", list(methods(results))), *later]
+
+
+def _after_surgery(result: Json) -> Blocks:
+    if names := [title(name) for name in result.get("after_surgery", ())]:
+        yield Text(
+            f"Known only after surgery, for all or some patients: {listed(names)}. A figure that uses these says "
+            "nothing of what can be predicted before treatment."
+        )
 
 
 def _analysis(key: str, result: Json, results: Json) -> Iterator[Section]:
-    kind, notes = result["settings"]["kind"], map(Text, result["notes"])
+    kind, notes = result["settings"]["kind"], [*_after_surgery(result), *map(Text, result["notes"])]
     heading = TITLES.get(key, f"Analysis {key}") + " (post hoc)" * result["post_hoc"]
     if is_missing(result) and "parts" not in result:
         yield Section(key, heading, [Gap("The whole analysis", result["reason"]), *notes])

@@ -8,8 +8,8 @@ from pathlib import Path
 from common.errors import UserError
 from common.pages import as_csv_text, page_template
 from common.storage import read_json, write_text
-from common.tasks.exclusions import exclusions_in_words
-from server.report.blocks import Figure, Gap, Headline, Table
+from server.first_release import current_results
+from server.report.blocks import Cell, Figure, Gap, Headline, Table
 from server.report.figures.drawing import as_svg
 from server.report.incidents import incident_rows
 from server.report.outline import Section, outline
@@ -21,7 +21,7 @@ MAX_HEADLINES = 20
 def write_report(folder: Path) -> Path:
     if not (folder / "results.json").is_file():
         raise UserError(f"{folder} has no results.json; give the folder of a finished run.")
-    results = read_json(folder / "results.json")
+    results = current_results(read_json(folder / "results.json"))
     sections = outline(results)
     blocks = [block for section in sections for block in section.blocks]
     images = {}
@@ -32,7 +32,7 @@ def write_report(folder: Path) -> Path:
             images[block.name] = "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
         elif isinstance(block, Table):
             write_text(_inside(folder / "tables", f"{block.name}.csv"), _as_csv(block))
-    helpers = {"exclusions_in_words": exclusions_in_words, "kind": lambda block: type(block).__name__}
+    helpers = {"kind": lambda block: type(block).__name__}
     page = page_template("server.report", "report.html.j2", **helpers).render(
         **results,
         sections=sections,
@@ -40,7 +40,6 @@ def write_report(folder: Path) -> Path:
         trained=any(task.get("rounds", not task.get("start_from")) for task in results["study"]["task"]),
         images=images,
         gaps=_gaps(sections),
-        ineligible=next((each["ineligible"] for each in results["tasks"].values() if each.get("ineligible")), {}),
         missed=incident_rows(results["incidents"]),
     )
     write_text(folder / "report.html", page)
@@ -68,13 +67,19 @@ def _as_csv(table: Table) -> str:
     header = [f"{column}{ending}" for column, ends in zip(table.columns, endings, strict=True) for ending in ends]
     body = (
         [
-            cell.numbers.get(end, "" if end else cell.reason or cell.text)
+            cell.numbers.get(end, "" if end else _as_text(cell))
             for cell, ends in zip(row, endings, strict=True)
             for end in ends
         ]
         for row in rows
     )
     return as_csv_text([header, *body])
+
+
+def _as_text(cell: Cell) -> str:
+    if cell.reason is None:
+        return cell.text
+    return cell.reason if cell.reason.startswith(cell.aside) else f"{cell.aside} ({cell.reason})"
 
 
 def _gaps(sections: Sequence[Section]) -> list[tuple[str, str, str]]:

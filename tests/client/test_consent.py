@@ -64,7 +64,7 @@ def test_a_site_may_waive_approval_but_not_where_its_own_update_is_read(sites, a
     assert (ask(), ask("west")) == ("not_approved", None)
     said = command("client", "approve", "--site", sites / "north.toml", "--yes").stdout
     assert "COORDINATOR READS north's OWN MODEL UPDATE" in " ".join(said.split())
-    assert "(masked)" not in said
+    assert "update" not in " ".join(line for line in " ".join(said.split()).split(" - ") if "(masked)." in line)
 
 
 def test_no_answer_at_the_prompt_approves_nothing(sites, ask):

@@ -1,5 +1,6 @@
 import json
 import re
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,21 +8,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from client.admission import Admitted
 from client.config import SiteConfig
 from client.gate import Gate, Handover
 from client.masker import Masker
 from common.clinical.patient import Patient
+from common.disclosure.tables import CrossTable
 from common.keys import SiteKeys
 from common.protocol.encoding import OutOfRange, Summand
 from common.protocol.messages import Item, Packet, Refused, Reply, Request, Roster
 from common.protocol.questions import Case
 from common.protocol.rows import GROUPS, Factor, Rows
 from common.protocol.study import Study
-from common.stats.classification import ScoreSite, performance
-from common.stats.tables import CrossTable
-from common.tasks.counting import Classes, CountClasses, CountPatients
+from common.stats.classification import Performance, ScoreSite
+from common.stats.site_counts import CountLevels
+from common.tasks.counting import Classes, CountClasses
 from common.tasks.local_training import Device, Loss
-from common.tasks.organ.questions import SumLandmarks, SumValidationLogits, ValidationLoss
+from common.tasks.organ.questions import SumLandmarks, ValidationLoss
 from tests.studies import open_site
 
 STUDY = Study(
@@ -47,7 +50,7 @@ def release(tmp_path):
         cases = [Case(Patient(str(i)), "train", i < positives) for i in range(positives + negatives)]
         item = Item(plugin="epe", question=type(question).__name__, fields={}, step=step, roster=roster)
         packet = gate.release(
-            REQUEST, [Handover(item, question, cases, rows_of(cases), lambda: answer)], masker(tmp_path)
+            REQUEST, [Handover(item, question, Admitted(cases, rows_of(cases)), lambda: answer)], masker(tmp_path)
         )
         return Reply.model_validate_json(packet.header).items[0], packet.arrays
 
@@ -59,7 +62,8 @@ def release(tmp_path):
     [(5, 5, None), (0, 5, None), (7, 0, None), (4, 50, "few_in_class"), (50, 1, "few_in_class"), (0, 0, "no_patients")],
 )
 def test_each_class_holds_enough_patients_or_nobody(release, positives, negatives, cause):
-    item, _ = release(CountClasses(), positives, negatives, Classes(positives=positives, negatives=negatives))
+    answer = Performance(positives=positives, negatives=negatives, auc=None, calls=None)
+    item, _ = release(ScoreSite(who=GROUPS["test"], label="epe", score="x"), positives, negatives, answer)
     assert getattr(item, "cause", None) == cause
 
 
@@ -76,22 +80,15 @@ def test_no_count_in_the_clear_is_between_one_and_the_minimum(tmp_path_factory, 
     state, random = tmp_path_factory.mktemp("gate"), np.random.default_rng(seed)
     gate = Gate(SiteConfig(name="north", state=state, data={"table": "unused.csv"}, policy={"min_patients": least}))
     cases = [Case(Patient(str(i)), "train", i < positives) for i in range(positives + negatives)]
-    visit = SimpleNamespace(cases=cases, labels=np.array([case.label for case in cases], bool))
-    logits = random.normal(size=len(cases)).round(seed % 3)
-    answers = {
-        CountPatients(splits=("train",)): lambda: CountPatients(splits=("train",)).answer(visit),
-        CountClasses(): lambda: CountClasses().answer(visit),
-        ValidationLoss(landmarks=()): lambda: Loss(patients=len(cases), total=0.5),
-        ScoreSite(who=GROUPS["test"], label="epe", score="x"): lambda: performance(
-            logits, visit.labels, logits > 0, least, random
-        ),
-        SumLandmarks(): None,
-        SumValidationLogits(landmarks=()): None,
-    }
+    visit = SimpleNamespace(rows=rows_of(cases), labels=np.array([case.label for case in cases], bool))
+    visit.min_patients, visit.random = least, lambda purpose: random
+    own = [CountLevels(who=GROUPS["test"]), CountClasses(), ScoreSite(who=GROUPS["test"], label="epe", score="x")]
+    answers = {question: partial(question.answer, visit) for question in own}
+    answers |= {ValidationLoss(landmarks=()): lambda: Loss(patients=len(cases), total=0.5), SumLandmarks(): None}
     item = Item(plugin="epe", question="any", fields={}, step="count")
     packet = gate.release(
         REQUEST,
-        [Handover(item, question, cases, rows_of(cases), work) for question, work in answers.items()],
+        [Handover(item, question, Admitted(cases, rows_of(cases)), work) for question, work in answers.items()],
         masker(state),
     )
     released = [item for item in json.loads(packet.header)["items"] if item["kind"] != "withheld"]
@@ -101,9 +98,8 @@ def test_no_count_in_the_clear_is_between_one_and_the_minimum(tmp_path_factory, 
 
 
 def test_the_gate_does_not_take_the_plugins_word(release):
-    assert release(CountClasses(), 6, 6, Classes(positives=9, negatives=3))[0].cause == "small_cell"
-    with pytest.raises(ValueError, match="did not count the patients"):
-        release(CountClasses(), 6, 6, Classes(positives=60, negatives=60))
+    fields = release(CountClasses(), 6, 6, Classes(positives=9, negatives=3))[0].fields
+    assert (fields["positives"], fields["negatives"]) == (10, 0)
     with pytest.raises(TypeError):
         release(CountClasses(), 6, 6, Device(device="cpu", precision="float32"))
     with pytest.raises(OutOfRange):
@@ -113,8 +109,9 @@ def test_the_gate_does_not_take_the_plugins_word(release):
 def test_a_pooled_term_leaves_in_the_clear_only_by_the_clear_rule(release):
     question, term = CrossTable(who=GROUPS["test"], factors=[Factor.of("epe")]), Summand(np.ones(2))
     assert release(question, 1, 0, term, "probe")[0].kind == "present"
-    assert [release(question, *sizes, term)[0].cause for sizes in ((2, 2), (4, 9))] == ["few_patients", "few_in_class"]
-    assert release(question, 5, 9, term)[1]["0.statistics"][0].tolist() == [14, 1, 1, 0]
+    for table, said in {(2, 2): [0, 0, 0], (9, 4): [15, 15, 0], (9, 5): [14, 9, 5]}.items():
+        item, arrays = release(question, table[1], table[0], Summand(np.array(table, float)))
+        assert (arrays["0.statistics"][0].tolist()[:3], item.rounded) == (said, min(table) < 5)
     with pytest.raises(Refused):  # A tally counts small groups, so it is never unmasked.
         release(question, 4, 9, term, "tally")
     with pytest.raises(Refused):
@@ -125,7 +122,7 @@ def test_every_reply_is_in_the_audit_log(release, tmp_path):
     release(CountClasses(), 6, 7, Classes(positives=6, negatives=7))
     release(SumLandmarks(), 6, 6, Summand(np.ones(3)))
     first, second = map(json.loads, (tmp_path / "audit.jsonl").read_text().splitlines())
-    assert first["reply"]["items"][0]["fields"] == {"positives": 6, "negatives": 7}
+    assert first["reply"]["items"][0]["fields"] == {"positives": 5, "negatives": 5, "only_class": None}
     assert second["bytes"] > 48
     assert [(i["question"], i["patients"], i["masked"]) for i in second["items"]] == [("SumLandmarks", 12, False)]
 
@@ -150,7 +147,7 @@ def ask(sites, name, question, fields, errors=None):
         ("north", "ScoreSite", {"who": {"splits": ["train"]}, "label": "epe", "score": "psa"}),
         (
             "north",
-            "Tally",
+            "Merge",
             {"who": {"splits": ["train"], "within": {"variable": "epe_score", "first": 0, "last": 0}}, "factors": []},
         ),
         (
@@ -158,7 +155,7 @@ def ask(sites, name, question, fields, errors=None):
             "CrossTable",
             {
                 "who": {"splits": ["train"]},
-                "factors": [{"variable": f"epe_{n}", "grid": "scores"} for n in ("score", "probability")],
+                "factors": [{"variable": f"epe_{n}", "edges": [0.5]} for n in ("score", "probability")],
             },
         ),
     ],
@@ -197,3 +194,11 @@ def test_a_scan_that_changes_under_a_warm_site_stops_the_run(sites):
     assert failure("close") is None
     first.write_bytes(second.read_bytes())
     assert failure("close") == "data_changed"
+
+
+def test_a_site_says_why_it_refused_and_sends_no_reason(sites, capsys):
+    packet = ask(sites, "north", "SumLandmarks", {"patient": "north-0001"})
+    why = "SumLandmarks has a bad ('patient',)"
+    assert why in capsys.readouterr().err
+    assert why in json.loads((sites / "state/north/audit.jsonl").read_text().splitlines()[-1])["why"]
+    assert "SumLandmarks" not in packet.header

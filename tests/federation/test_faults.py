@@ -99,7 +99,10 @@ def test_a_site_that_dies_after_its_reply_costs_a_quorum_at_most_that_round(runn
     run.ends()
     running.start_sites("a")
     assert running.rosters() == ["abcd", second, "bcd"]
-    assert "<td>It was offline</td><td>toy: rounds 2 to 3</td>" in (running.folder / "run/report.html").read_text()
+    assert (
+        "<td>It was offline</td><td>toy: rounds 2 to 3, CountLevels</td>"
+        in (running.folder / "run/report.html").read_text()
+    )
 
 
 def test_a_quorum_starts_without_a_site_and_takes_it_in_when_it_comes(running):

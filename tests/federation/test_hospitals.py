@@ -14,11 +14,12 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.federation import Federation, wait_until
+from common.disclosure.merging import Merge
+from common.disclosure.survey import Survey
 from common.protocol.messages import Packet, Refused
 from common.protocol.registry import ANALYSES, TASKS
 from common.protocol.study import Study
 from common.settings import read_settings
-from common.stats.census import ProposeMerges, Tally
 from tests.canaries import CANARY
 from tests.studies import SMALL, model_bytes, open_site
 
@@ -119,7 +120,7 @@ def test_no_canary_leaves_when_a_question_fails(every_method, tmp_path, monkeypa
             if item["step"] == "answer":
                 asked.setdefault(item["question"], (packet, item))
     # These ask for nothing but the gate's own count, or only where a minimum above one has to be met.
-    for question in {question for plugin in plugins for question in plugin.questions()} - {Tally, ProposeMerges}:
+    for question in {question for plugin in plugins for question in plugin.questions()} - {Merge, Survey}:
         request, item = asked[question.__name__]
         alone = Packet(json.dumps(json.loads(request.header) | {"items": [item]}), request.arrays)
         for error in (RuntimeError(CANARY), OSError(2, CANARY, CANARY), KeyError(CANARY), Refused(CANARY), CANARY):

@@ -69,7 +69,7 @@ def test_a_new_plugin_gets_pooled_answers_batching_and_replay(drive, sites):
     labels = np.concatenate([table["epe"] for table in tables])
     first, rounds = drive("run")
     assert first["tasks"]["two"]["values"] == pytest.approx([labels.var(), np.mean((labels - labels.mean()) ** 3)])
-    assert rounds == 5  # open, the rosters, both plug-ins' means, all four moments, close
+    assert rounds == 8  # open, the rosters, both plug-ins' means, all four moments, three for the flow, close
     assert drive("run") == (first, 2)
 
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from common.errors import UserError
@@ -27,7 +29,6 @@ def test_what_will_be_withheld_is_said_first_and_then_is(sites, capsys):
     foretold = {site: f"{site} will give no results" in said for site in SMALL}
     assert foretold == {site: task["sites"][site]["positives"] is None for site in SMALL}
     assert set(foretold.values()) == {True, False}
-    assert "west's ROC curve will be coarsened to steps of 3" in said
 
 
 def test_a_masked_study_does_not_fall_back_to_clear_text_when_a_site_is_too_small(sites):
@@ -56,12 +57,14 @@ def test_eligibility_holds_at_every_site_and_its_counts_pass_the_gate(sites):
     folder = run(
         sites, kinds=["epe"], rounds=1, extra='[eligibility]\ntreatments = ["prostatectomy"]\ncomplete_risk_data = true'
     )
-    assert results(folder)["ineligible"] == {
-        "north": {"complete_risk_data": 2, "treatments": 3},
-        "east": "undefined: there are no such patients",
-        "west": {"several_rules": 6},
+    flow = json.loads((folder / "results.json").read_text())["flow"]["epe"]
+    by_site = {site: {why: n["patients"] for why, n in own["left_out"].items()} for site, own in flow["sites"].items()}
+    assert by_site == {
+        "north": {"treatments": 3, "complete_risk_data": 2},
+        "east": {},
+        "west": {"treatments": 4, "complete_risk_data": 0},
     }
     assert results(folder)["training_patients"]["north"] == len(
         set(patients("north", "train")) - set(patients("north")[:5])
     )
-    assert "north: 2 by complete_risk_data, 3 by treatments; east: none" in write_report(folder).read_text()
+    assert "3 another treatment; 2 incomplete risk data" in write_report(folder).read_text()

@@ -206,7 +206,8 @@ def test_at_the_default_policy_small_groups_are_withheld_and_named(sites):
         "reason": "withheld: fewer than 5 positive or negative patients",
     }
     assert task["sites"]["west"]["positives"] is None
-    assert (task["chosen_round"], task["threshold"]) == (2, 0.5)
+    assert task["chosen_round"] == 2
+    assert "The classes could not be described apart, so the threshold is the mean score." in task["notes"]
     assert "north gave no validation loss (withheld: fewer than 5 patients)." in task["notes"]
 
 
@@ -257,7 +258,11 @@ def test_no_patient_id_or_path_reaches_the_coordinator(finished):
 
 
 def test_sites_delete_their_working_files_when_a_run_ends(finished):
-    assert {p.name for p in finished.parent.glob("sites/state/*/runs/*/*")} == {"cohorts.json", "outputs"}
+    assert {p.name for p in finished.parent.glob("sites/state/*/runs/*/*")} == {
+        "cohorts.json",
+        "outputs",
+        "promises-v1.bin",
+    }
 
 
 def test_an_existing_model_is_scored_at_a_new_site_without_training(sites, finished):

@@ -14,13 +14,10 @@ from common.models.unet import ORGANS, dice_and_cross_entropy
 from common.models.weights import filled
 from common.protocol.encoding import Summand
 from common.protocol.questions import Case, Done, Keep, Question, SumQuestion, Visit
-from common.stats.moments import SumMoments
-from common.stats.site_counts import CountLevels
+from common.stats.moments import OwnMoments, SumMoments
 from common.storage import Arrays
 from common.tasks.contouring.model import SegmentationInfo, Segmenter, as_mask, network_for
 from common.tasks.contouring.plan import Plan
-from common.tasks.counting import CountPatients
-from common.tasks.exclusions import CountExclusions
 from common.tasks.local_training import TRAIN, DescribeDevice, Loss, TrainNetwork, ValidateNetwork
 from common.tasks.publishing import KeepModel
 from common.tasks.schedule import epoch_batches
@@ -131,10 +128,7 @@ class SupplyMasks(UseSegmenter):
 
 
 TRAINING_QUESTIONS: Sequence[type[Question]] = (SumSizes, TrainSegmenter, ValidateSegmenter)
-QUESTIONS: Sequence[type[Question]] = (
-    *(DescribeDevice, CountExclusions, CountPatients),
-    *(KeepOverlaps, CountLevels, SumMoments, SupplyMasks, KeepModel),
-)
+QUESTIONS: Sequence[type[Question]] = (DescribeDevice, KeepOverlaps, SumMoments, OwnMoments, SupplyMasks, KeepModel)
 
 
 def _resampled(case: Case, plan: Plan, device: torch.device) -> tuple[torch.Tensor, Any, torch.Tensor]:

@@ -19,7 +19,6 @@ from common.stats.means import means_by_site
 from common.tasks.contouring import questions
 from common.tasks.contouring.model import SegmentationInfo, Segmenter, network_for
 from common.tasks.contouring.plan import plan
-from common.tasks.exclusions import count_exclusions
 from common.tasks.local_training import DescribeDevice
 from common.tasks.model_files import provenance, require_unseen
 from common.tasks.publishing import publish
@@ -44,8 +43,7 @@ def assess(task: Segmentation, run: Run) -> Conversation[Readiness]:
 
 def train_and_supply(task: Segmentation, run: Run) -> Conversation[SegmentationResult]:
     start, sites = _starting_model(task, run), run.study.sites
-    excluded, devices, (model, training) = yield from together(
-        count_exclusions(run),
+    devices, (model, training) = yield from together(
         run.collect(DescribeDevice(), sites),
         _train(task, run, start) if task.rounds else nothing((start, Training())),
     )
@@ -72,7 +70,6 @@ def train_and_supply(task: Segmentation, run: Run) -> Conversation[SegmentationR
     result = SegmentationResult(
         **dict(training),
         devices={site: str(device) for site, device in devices.released.items()},
-        ineligible=excluded,
         notes=tuple(run.notes),
         info=info,
         sites=by_site,

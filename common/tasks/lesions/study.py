@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from common.disclosure.tables import cross_table
 from common.imaging.separable import Floats
 from common.models.weights import flatten, state_tensors
 from common.protocol.plugin import Answers, Conversation, Run, Undefined, together
@@ -15,7 +16,6 @@ from common.stats.classifier_evaluation import evaluate_kept
 from common.stats.estimate import attempt
 from common.stats.icc import SumRetests, test_retest
 from common.stats.pairs import SumRankedPairs, ordering
-from common.stats.tables import cross_table
 from common.stats.target import Target
 from common.tasks.landmarks import SumLandmarks, learn_landmarks
 from common.tasks.lesion_cspca import LesionCspca
@@ -31,11 +31,12 @@ CSPCA = Target(label="cspca")
 
 def fit(task: LesionCspca, run: Run) -> Conversation[tuple[LesionModel, Found]]:
     who = task.training_patients
-    (landmarks, typical), classes = yield from together(
+    (landmarks, typical), counted = yield from together(
         learn_landmarks(run), cross_table(run, who, Factor.binary(CSPCA.label))
     )
+    classes = counted.counts
     if not classes.all():
-        raise Undefined("undefined: every training patient is of one class")
+        raise Undefined("undefined: all training patients, or all but a few, are of one class")
     shape = task.model_dump(include={"backbone", "side", "width"})
     info = LesionInfo(**provenance(run, ()), **shape, margin_mm=0, landmarks=landmarks, typical=typical)
     margins, seen, best = [], list[str](), None

@@ -7,9 +7,9 @@ from typing import Any
 from common.protocol.central import POOLED, centrally
 from common.protocol.masking import MIN_ROSTER
 from common.protocol.plugin import Conversation, Run, together
-from common.protocol.rows import EVERYONE, UNSEEN
+from common.protocol.rows import EVERYONE, TRAINING, UNSEEN
 from common.stats.baselines import Baselines, KeepMean, compare_with_baselines
-from common.tasks.counting import CountPatients
+from common.stats.site_counts import CountLevels
 from common.tasks.organ.model import OrganModel
 from common.tasks.organ.questions import KeepScores
 from common.tasks.organ.task import OrganTask
@@ -31,7 +31,7 @@ def train_baselines(
 ) -> Conversation[Baselines]:
     """Each has the task's settings and first weights. One that a single site trains needs no server optimiser."""
     key, sites, wanted = task.key, run.study.train_sites, run.study.baselines
-    counted = yield from run.collect(CountPatients(splits=("train",)), sites)
+    counted = yield from run.collect(CountLevels(who=TRAINING), sites)
     able, trained, turn = [site for site in sites if site in counted.released], dict[str, Training](), 1
 
     def train(name: str, among: Sequence[str], scorers: Sequence[str], kept: str, splits: Any) -> Conversation[None]:

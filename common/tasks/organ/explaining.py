@@ -8,6 +8,7 @@ from scipy import ndimage
 from scipy.special import expit
 
 from common.clinical.patient import Split
+from common.disclosure.rounding import significant
 from common.explain.examples import surest_calls, write_page
 from common.explain.grad_cam import grad_cam
 from common.imaging.separable import Floats
@@ -21,6 +22,7 @@ from common.tasks.organ.questions import organ_of
 from common.tasks.step import score
 
 SLICES, LEAST_CLUSTERED = 5, 3
+LEAST_P = 0.0009  # It stands for any under 0.001, whose size would give the table away.
 
 
 class WriteExplanation(Keep):
@@ -72,18 +74,18 @@ class ClusterP(Answer):
 
 
 class TestClusters(RowQuestion, CollectQuestion[ClusterP]):
-    sends = "To two digits, the p-value of whether the two clusters of the model's features go with the label"
+    sends = "To one digit, the p-value of whether the two clusters of the model's features go with the label"
     answer_type = ClusterP
 
     label: str
     cluster: str
 
-    def groups(self, masked: bool) -> Sequence[Sequence[Factor]]:
+    def groups(self) -> Sequence[Sequence[Factor]]:
         return [(Factor.binary(self.label),), (Factor.binary(self.cluster),)]
 
     def answer(self, visit: Visit) -> ClusterP:
         test = independence(visit.rows.counts([Factor.binary(self.cluster), Factor.binary(self.label)]))
-        return ClusterP(p=float(f"{test.p:.2g}") if test else None)
+        return ClusterP(p=max(significant(test.p, 1), LEAST_P) if test else None)
 
 
 EXPLAINING_QUESTIONS: Sequence[type[Question]] = (WriteExplanation, TestClusters)

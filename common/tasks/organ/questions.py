@@ -26,24 +26,21 @@ from common.protocol.questions import (
     Done,
     Keep,
     Question,
-    SumQuestion,
     Visit,
 )
 from common.protocol.rows import EVERYONE
-from common.stats import baselines, classifier_evaluation
-from common.tasks.counting import CountClasses, CountPatients
-from common.tasks.exclusions import CountExclusions
+from common.stats import baselines, classifier_evaluation, thresholds
+from common.tasks.counting import CountClasses
 from common.tasks.landmarks import SumLandmarks
 from common.tasks.local_training import (
     TRAIN,
-    VALIDATION,
     DescribeDevice,
     Loss,
     TrainNetwork,
     ValidateNetwork,
     trainer_for,
 )
-from common.tasks.mask_origins import CountMasks
+from common.tasks.mask_origins import CountMaskOrigins
 from common.tasks.organ.model import as_organ, network_arrays, network_with
 from common.tasks.organ.task import OrganTask
 from common.tasks.publishing import KeepModel
@@ -118,26 +115,6 @@ class ValidationLoss(ValidateNetwork):
         return Loss(patients=len(logits), total=np.logaddexp(0, np.where(visit.labels, -logits, logits)).sum())
 
 
-class SumValidationLogits(SumQuestion):
-    """The count and the sum of the positives' logits, then those of the negatives."""
-
-    sends = (
-        "If the study sets its threshold so, the summed scores of the positive and of the negative validation patients"
-    )
-    by_class = True
-    splits: tuple[Literal["validation"]] = VALIDATION
-
-    landmarks: tuple[float, ...]
-
-    @property
-    def lengths(self) -> tuple[int, int]:
-        return 4, 0
-
-    def answer(self, visit: Visit) -> Summand:
-        logits, labels = logits_of(visit, self.landmarks), visit.labels
-        return Summand(np.array([labels.sum(), logits[labels].sum(), (~labels).sum(), logits[~labels].sum()]))
-
-
 class KeepScores(Keep):
     sends = "Nothing: the site scores its patients with the chosen model, once, and keeps the scores"
     splits: tuple[Split, ...] = EVERYONE.splits
@@ -161,17 +138,15 @@ TRAINING_QUESTIONS: Sequence[type[Question]] = (
     SumLandmarks,
     Train,
     ValidationLoss,
-    SumValidationLogits,
+    *thresholds.QUESTIONS,
     *baselines.QUESTIONS,
 )
 QUESTIONS: Sequence[type[Question]] = (
     DescribeDevice,
-    CountExclusions,
-    CountPatients,
     CountClasses,
     KeepScores,
     KeepModel,
-    CountMasks,
+    CountMaskOrigins,
     *classifier_evaluation.QUESTIONS,
 )
 

@@ -9,13 +9,12 @@ from scipy.special import expit, logit
 from common.errors import UserError
 from common.explain.grad_cam import finest_needed
 from common.models.weights import flatten, state_tensors
-from common.protocol.plugin import Conversation, Run, Total, nothing, together
+from common.protocol.plugin import Conversation, Run, nothing, together
 from common.stats.baselines import Baselines
 from common.stats.classifier_evaluation import Evaluation, evaluate_kept
 from common.stats.estimate import Test, Unavailable
-from common.stats.site_counts import collect_shielded
+from common.stats.thresholds import choose_threshold
 from common.tasks.counting import CountClasses
-from common.tasks.exclusions import count_exclusions
 from common.tasks.local_training import DescribeDevice
 from common.tasks.mask_origins import count_masks
 from common.tasks.model_files import provenance, require_unseen
@@ -38,8 +37,7 @@ class ClassifierResult(Evaluation, NetworkResult):
 
 def train_and_score(task: OrganTask, run: Run) -> Conversation[ClassifierResult]:
     start = starting_model(task, run)
-    excluded, masks, devices, (model, training) = yield from together(
-        count_exclusions(run),
+    masks, devices, (model, training) = yield from together(
         count_masks(run),
         run.collect(DescribeDevice(), run.study.sites),
         _train(task, run, start) if task.rounds else nothing((start, Training())),
@@ -50,6 +48,9 @@ def train_and_score(task: OrganTask, run: Run) -> Conversation[ClassifierResult]
     weights, label = flatten(state_tensors(model.network)), task.needs().label_variable
     keep = questions.KeepScores(landmarks=info.landmarks, threshold_logit=logit(info.threshold))
     scored = yield from run.collect(keep, run.study.sites, weights)
+    if task.rounds and task.threshold == "validation":
+        cut = yield from choose_threshold(run.at(list(scored.released)), label, half=0)
+        info = info.model_copy(update={"threshold": float(expit(np.clip(cut, -30, 30)))})
     evaluation, clusters = yield from together(
         evaluate_kept(run, label, scored),
         explain_at_sites(run.at(list(scored.released)), info, label, weights) if task.explain else nothing({}),
@@ -61,7 +62,6 @@ def train_and_score(task: OrganTask, run: Run) -> Conversation[ClassifierResult]
         **dict(training),
         threshold=info.threshold,
         devices={site: str(device) for site, device in devices.released.items()},
-        ineligible=excluded,
         masks=masks,
         clusters=clusters,
         baselines=baselines,
@@ -74,7 +74,7 @@ def train_and_score(task: OrganTask, run: Run) -> Conversation[ClassifierResult]
 def _train(task: OrganTask, run: Run, start: OrganModel | None) -> Conversation[tuple[OrganModel, Training]]:
     study = run.study
     classes, (landmarks, typical) = yield from together(
-        collect_shielded(run, CountClasses(), study.train_sites), landmarks_for(run, start)
+        run.collect(CountClasses(), study.train_sites), landmarks_for(run, start)
     )
     for site, found in classes.released.items():
         if found.only_class:
@@ -83,17 +83,12 @@ def _train(task: OrganTask, run: Run, start: OrganModel | None) -> Conversation[
             )
 
     weights, training = yield from train_network(task, run, start, landmarks)
-
-    threshold_logit = 0.0
-    if task.threshold == "validation":
-        total = yield from run.sum(questions.SumValidationLogits(landmarks=landmarks), study.train_sites, weights)
-        threshold_logit = _midpoint(run, total)
     info = OrganInfo(
         **provenance(run, training.sites_seen, start.info if start else None),
         grid=task.grid,
         landmarks=landmarks,
         norm=task.norm,
-        threshold=expit(np.clip(threshold_logit, -30, 30)),
+        threshold=0.5,
         typical=typical,
     )
     return OrganModel(info, network_with(weights, task.grid, task.norm)), training
@@ -112,14 +107,3 @@ def starting_model(task: OrganTask, run: Run) -> OrganModel | None:
         )
     require_unseen(run, task.start_from, info)
     return model
-
-
-def _midpoint(run: Run, total: Total) -> float:
-    """Halfway between the classes' mean logits: Youden's best threshold if they are normal and equally wide."""
-    for site, reason in total.withheld.items():
-        run.note(f"{site} had no part in the threshold ({reason}).")
-    counts, sums = (total.statistics if total.patients else np.zeros(4)).reshape(2, 2).T
-    if not counts.all():
-        run.note("The released validation patients lack a class, so the threshold stays at 0.5.")
-        return 0.0
-    return float((sums / counts).mean())

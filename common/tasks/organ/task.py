@@ -15,6 +15,7 @@ from common.protocol.plugin import Conversation, Run
 from common.protocol.questions import Needs, Question
 from common.protocol.readiness import Readiness
 from common.settings import Count, Frozen
+from common.stats.thresholds import Threshold
 from common.tasks.network_task import NetworkTask, Stages
 from common.tasks.schedule import balance_in
 
@@ -43,7 +44,7 @@ class OrganTask(NetworkTask):
     augment_probability: Annotated[float, Field(ge=0, le=1)] = 0.5
     stratified_batches: bool = True
     balance_stages: Stages = ()
-    threshold: Literal["half", "validation"] = "half"
+    threshold: Threshold = "validation"
 
     explain: StrictBool = True
     explain_layer: Annotated[StrictInt, Field(ge=1, le=8)] | None = None

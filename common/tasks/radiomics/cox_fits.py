@@ -15,7 +15,7 @@ from common.stats.quasi_newton import Points, minimise
 from common.tasks.radiomics.scaling import FeatureQuestion, Sample, Scaling, own_features
 
 # Newton steps. They are short at first, so that none overshoots.
-MAX_STEPS, LONGEST_STEP, CONVERGED = 8, 1.0, 1e-4
+MAX_STEPS, LONGEST_STEP, CONVERGED = 25, 1.0, 1e-4
 FALLBACK_FEATURES = 10
 RIDGE_TOLERANCE = 1e-9
 
@@ -73,16 +73,22 @@ class SumRidgeSlopes(CoxQuestion):
 
 
 def single_fits(run: Run, sample: Sample) -> Conversation[tuple[Floats, Floats]]:
-    """Each feature's coefficient, and Wald's p."""
+    """Each feature's coefficient, and Wald's p. That is 1 for a fit that does not converge."""
     coefficients = np.zeros(len(sample.scaling.features))
+    longest, step = np.full(len(coefficients), LONGEST_STEP), np.zeros(len(coefficients))
     for _ in range(MAX_STEPS):
         question = SumSingleFits(**sample.fields, scaling=sample.scaling, coefficients=tuple(coefficients))
         gradient, information = (yield from run.pool(question)).statistics.reshape(2, -1)
-        step = (gradient / np.maximum(information, 1e-9)).clip(-LONGEST_STEP, LONGEST_STEP)
+        longest[gradient * step < 0] /= 2  # It overshot, and might swing to and fro for ever.
+        full_step = gradient / np.maximum(information, 1e-9)
+        step = full_step.clip(-longest, longest)
         coefficients = coefficients + step
-        if np.abs(step).max(initial=0) < CONVERGED:
+        if (converged := np.abs(full_step) < CONVERGED).all():
             break
-    return coefficients, scipy.special.erfc(np.abs(coefficients) * np.sqrt(np.maximum(information, 0) / 2))
+    else:
+        run.note(f"In a fold, the screen's fit of {(~converged).sum():,} features did not converge, so they failed it.")
+    p = scipy.special.erfc(np.abs(coefficients) * np.sqrt(np.maximum(information, 0) / 2))
+    return coefficients, np.where(converged, p, 1)
 
 
 def screen(run: Run, sample: Sample, level: float) -> Conversation[Scaling]:

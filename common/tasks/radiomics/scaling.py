@@ -45,7 +45,7 @@ class FeatureQuestion(PooledQuestion):
 
     label: str
 
-    def groups(self, masked: bool) -> Sequence[Sequence[Factor]]:
+    def groups(self) -> Sequence[Sequence[Factor]]:
         return [(THIRD, Factor.binary(self.label))]
 
 

@@ -9,9 +9,10 @@ from common.models.weights import filled, flatten, state_tensors
 from common.protocol.plugin import Answers, Conversation, Run, together
 from common.protocol.questions import Done
 from common.protocol.rows import TRAINING, UNSEEN, VALIDATION
-from common.stats import classifier_evaluation
+from common.stats import classifier_evaluation, thresholds
 from common.stats.classifier_evaluation import evaluate_kept
 from common.stats.means import pooled_mean
+from common.stats.moments import SumMoments
 from common.tasks.epe_slices import EpeSlices
 from common.tasks.model_files import provenance
 from common.tasks.rounds import Training, train_rounds
@@ -50,5 +51,9 @@ def evaluate(task: EpeSlices, run: Run, model: SliceModel, scored: Answers[Done]
 
 
 METHOD = Method(
-    SliceModel, fit, (TrainSlices, ValidateSlices, KeepSelection), evaluate, classifier_evaluation.QUESTIONS
+    SliceModel,
+    fit,
+    (TrainSlices, ValidateSlices, KeepSelection, SumMoments, *thresholds.QUESTIONS),
+    evaluate,
+    classifier_evaluation.QUESTIONS,
 )

@@ -27,9 +27,9 @@ def patient_flow(everyone: str, excluded: Sequence[str], eligible: str, arms: Ma
 
     if excluded:
         box(0.5, 0.15, [everyone])
-        box(0.6, 0.6, excluded, "left")
+        box(0.56, 0.6, excluded, "left")
         arrow((0.5, 0.37), (0.5, upper + 0.07))
-        arrow((0.5, 0.68), (0.59, 0.68))
+        arrow((0.5, 0.68), (0.55, 0.68))
     box(0.5, upper + 0.15, [eligible])
     for index, (name, lines) in enumerate(arms.items()):
         x = (index + 0.5) / len(arms)

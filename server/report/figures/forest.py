@@ -17,7 +17,7 @@ def forest(rows: Sequence[tuple[str, Json | None]], title: str, axis: str, ratio
     """A row with no estimate is a heading. `ratios` are drawn on a log scale about 1, and others from 0 to 1."""
     height = ROW_INCHES * len(rows) + 1
     figure = Figure((WIDTH_INCHES, height))
-    axes = figure.add_axes((0.36, 0.6 / height, 0.44, 1 - 1 / height))
+    axes = figure.add_axes((0.36, 0.6 / height, 0.44, 1 - 1 / height), facecolor="none")
     found = [each for _, each in rows if each]
     least, most = min(each["low"] for each in found), max(each["high"] for each in found)
     if ratios:

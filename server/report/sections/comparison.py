@@ -23,6 +23,7 @@ from server.report.blocks import (
 )
 from server.report.figures.classifier import decision_curves
 from server.report.figures.forest import forest
+from server.report.sections.flow import left_out_in_words, missing_values
 
 CALLS = {"sensitivity": "Sensitivity", "specificity": "Specificity", "accuracy": "Accuracy"}
 
@@ -35,12 +36,12 @@ def comparison(key: str, result: Json) -> Blocks:
     outcome, sample = title(result["settings"]["outcome"]), SAMPLE_NAMES[result["sample"]]
     entries = {_method(score): entry for score, entry in result["scores"].items()}
     first, counted = next(iter(entries)), [e["calls"] for e in entries.values() if not is_missing(e["calls"])]
-    said = (
-        f"On the same {result['patients']:,} {sample}, with {result['left_out']:,} more left out for a missing value."
-    )
-    if counted:
+    left_out = left_out_in_words(result)
+    said = f"On the same {result['patients']:,} {sample}, with {left_out} more left out for a missing value."
+    if counted and counted[0]["positives"] and counted[0]["negatives"]:
         positives, negatives = counted[0]["positives"], counted[0]["negatives"]
         rate = max(positives, negatives) / (positives + negatives)
+        said += " About" * counted[0].get("rounded", False)
         said += f" {positives:,} are positive, so always calling the commoner class would be right for {rate:.0%}."
     yield Text(said)
     rows: Rows = [
@@ -59,7 +60,10 @@ def comparison(key: str, result: Json) -> Blocks:
     )
     columns = ["Method", "AUC", "Difference", "DeLong p", *CALLS.values(), "McNemar p"]
     yield Table(key, f"{outcome}: every method on the same patients", columns, rows, note)
-    aucs = [(name, entry["auc"]) for name, entry in entries.items()]
+    aucs = [(name, entry["auc"]) for name, entry in entries.items() if not is_missing(entry["auc"])]
+    yield from missing_values(key, result)
+    if not aucs:
+        return
     draw = partial(forest, aucs, f"{outcome}: {sample}", "AUC within sites", ratios=False)
     yield Figure(key, "The AUC of each method, with its 95% interval.", draw, wide=True)
     if curves := {name: e["calibration"] for name, e in entries.items() if not is_missing(e["calibration"])}:

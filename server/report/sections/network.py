@@ -4,7 +4,21 @@ import json
 from collections.abc import Sequence
 from functools import partial
 
-from server.report.blocks import Blocks, Figure, Json, Rows, Table, Text, count, missing, p_value, plain
+from common.stats.site_counts import Headcount
+from server.report.blocks import (
+    Blocks,
+    Cell,
+    Figure,
+    Json,
+    Rows,
+    Table,
+    Text,
+    count,
+    headcount,
+    missing,
+    p_value,
+    plain,
+)
 from server.report.figures.classifier import learning_curves
 from server.report.sections.baselines import baselines
 from server.report.sections.classifier import evaluation
@@ -18,7 +32,7 @@ def classifier(key: str, task: Json) -> Blocks:
     )
     yield Text(
         f"Patients that the model never saw, scored once by {which}. "
-        f"A call is positive at a probability of {task['threshold']:.2f} or more."
+        f"A call is positive at a probability of {task['threshold']:.2g} or more."
     )
     yield from evaluation(key, key.upper(), task)
     if task.get("baselines"):
@@ -36,11 +50,22 @@ def mask_origins(key: str, name: str, task: Json) -> Blocks:
     if masks := task.get("masks"):
         origins = {"supplied": "Supplied", "reviewed": "Predicted and reviewed", "unreviewed": "Predicted, unreviewed"}
         origins |= {"predicted": "Predicted, some reviewed"} if any("predicted" in m for m in masks.values()) else {}
+        least = task["min_patients"]
         rows: Rows = [
-            [site, *(missing({"reason": found}) if isinstance(found, str) else count(found.get(o, 0)) for o in origins)]
+            [
+                site,
+                *(
+                    missing({"reason": found}) if isinstance(found, str) else _masks(found, o, least[site])
+                    for o in origins
+                ),
+            ]
             for site, found in masks.items()
         ]
         yield Table(f"{key}_masks", f"{name}: where its masks came from", ["Site", *origins.values()], rows)
+
+
+def _masks(counts: Json, origin: str, least: int) -> Cell:
+    return headcount(dict(Headcount.of(counts[origin], least))) if origin in counts else count(0)
 
 
 def learning(key: str, name: str, task: Json, loss: str) -> Blocks:

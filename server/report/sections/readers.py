@@ -29,29 +29,10 @@ def readers(key: str, result: Json) -> Blocks:
         if is_missing(panel):
             yield Gap(GROUP_NAMES[group].capitalize(), panel["reason"])
             continue
-        first = next(iter(panel["readers"].values()))
-        fleiss = (
-            ""
-            if panel["fleiss_kappa"] is None
-            else f" Fleiss's kappa among the readers is {panel['fleiss_kappa']:.2f}."
-        )
-        yield Text(
-            f"On the {sum(first['counts']):,} of the {GROUP_NAMES[group]} whom every reader called. Always calling the "
-            f"commoner class would be right for {first['no_information_rate']:.0%}.{fleiss}"
-        )
-        rows: Rows = [
-            [
-                title(name),
-                *map(count, found["counts"]),
-                estimate(found["accuracy"]),
-                p_value(found),
-                *_agreement(found),
-                plain(found["mcc"]),
-            ]
-            for name, found in panel["readers"].items()
-        ]
+        yield Text(_about(GROUP_NAMES[group], panel))
+        rows: Rows = [[title(name), *_against_truth(found, panel, name)] for name, found in panel["readers"].items()]
         columns = ["Reader", "TP", "FP", "FN", "TN", "Accuracy", "p", "Kappa", "Jaccard distance", "MCC"]
-        note = "The interval of accuracy is exact. Its p is one-sided, against the no-information rate."
+        note = "Beside counts, the interval of accuracy is exact. Its p is one-sided, against the no-information rate."
         yield Table(f"{key}_{group}", f"Against {truth}", columns, rows, note)
         rows = [
             [title(p["first"]), title(p["second"]), *_agreement(p["agreement"]), *_mcnemar(p["mcnemar"])]
@@ -72,6 +53,25 @@ def readers(key: str, result: Json) -> Blocks:
         if panel["pairs"] and None not in (distances := [found.get("jaccard_distance") for found in compared]):
             draw = partial(clustered_distances, [truth, *map(title, panel["readers"])], distances, "Jaccard distance")
             yield Figure(f"{key}_{group}", "Distances between the sets of positive calls, by average linkage.", draw)
+
+
+def _about(patients: str, panel: Json) -> str:
+    said = f"On those of the {patients} whom every reader called."
+    if first := next((found for found in panel["readers"].values() if not is_missing(found)), None):
+        said += (
+            f" They are {sum(first['counts']):,}, and always calling the commoner class would be right for "
+            f"{first['no_information_rate']:.0%}."
+        )
+    if panel["fleiss_kappa"] is not None:
+        said += f" Fleiss's kappa among the readers is {panel['fleiss_kappa']:.2f}."
+    return said
+
+
+def _against_truth(found: Json, panel: Json, reader: str) -> list[Cell]:
+    if is_missing(found):
+        return [missing(found), *[Cell()] * 3, estimate(panel["calls"][reader]["accuracy"]), *[Cell()] * 4]
+    figures = estimate(found["accuracy"]), p_value(found), *_agreement(found), plain(found["mcc"])
+    return [*map(count, found["counts"]), *figures]
 
 
 def _agreement(found: Json) -> list[Cell]:

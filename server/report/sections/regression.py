@@ -27,6 +27,7 @@ from server.report.blocks import (
 )
 from server.report.figures.forest import forest
 from server.report.sections import classifier, risk
+from server.report.sections.flow import left_out_in_words, missing_values
 
 MAX_HEADLINE_TERMS = 3
 
@@ -39,7 +40,7 @@ def regression(key: str, result: Json, parts: Sequence[Json]) -> Blocks:
     what = (
         f"Cox regression of recurrence, stratified by {strata}"
         if cox
-        else f"Logistic regression of {title(settings['outcome'])}"
+        else f"Logistic regression of {title(settings['outcome'])}, with {_intercepts(settings)}"
     )
     yield Text(f"{what}, on {sample}.")
     fits = [part for part in parts if not is_missing(part)]
@@ -53,7 +54,7 @@ def regression(key: str, result: Json, parts: Sequence[Json]) -> Blocks:
     for fit in fits:
         rows.append(
             (
-                f"{part_name(fit)}: {fit['patients']:,} patients, {fit['events']:,} events",
+                f"{part_name(fit)}: {fit['patients']:,} patients, {_events(fit)} events",
                 None,
             )
         )
@@ -85,9 +86,22 @@ def regression(key: str, result: Json, parts: Sequence[Json]) -> Blocks:
         "A C-index or AUC here is on the patients that the model was fitted to, and on pairs that share a site."
         + " With a penalty, intervals and p-values are only a guide." * bool(fits[0]["penalty"]),
     )
+    yield from missing_values(key, fits[0])
     if settings["predict"]:
         yield Text("The fit is a model, scored once on patients that it never saw.")
+        if settings["kind"] == "logistic":
+            yield Text(f"A call is positive at a probability of {result['threshold']:.2g} or more.")
         yield from (risk if cox else classifier).evaluation(key, model_title(key), result)
+
+
+def _intercepts(settings: Json) -> str:
+    if settings["predict"] or settings.get("intercept", "shared") == "shared":
+        return "one intercept for all sites"
+    return "an intercept for each site (so a site whose patients are all of one class adds nothing)"
+
+
+def _events(fit: Json) -> str:
+    return count(fit["events"], fit.get("events_rounded", False)).text
 
 
 def _headline(key: str, fit: Json, ratio: str, sample: str) -> Blocks:
@@ -96,8 +110,13 @@ def _headline(key: str, fit: Json, ratio: str, sample: str) -> Blocks:
     said = [f"{_label(name, term)} {in_words(term['ratio'])}" for name, term in terms.items()]
     more = f"; and {len(said) - MAX_HEADLINE_TERMS} more" if len(said) > MAX_HEADLINE_TERMS else ""
     adjusted = "adjusted " if len(fit["terms"]) > len(terms) + ("intercept" in fit["terms"]) else ""
-    start = sentence(f"{adjusted}{ratio}s on {sample} ({fit['patients']:,}, with {fit['events']:,} events)")
-    yield Headline(3 if fit["sample"] == "unseen" else 6, f"{start}: {'; '.join(said[:MAX_HEADLINE_TERMS])}{more}.")
+    start = sentence(f"{adjusted}{ratio}s on {sample} ({fit['patients']:,}, with {_events(fit)} events)")
+    text = f"{start}: {'; '.join(said[:MAX_HEADLINE_TERMS])}{more}."
+    if fit.get("after_surgery"):
+        text += " The model uses findings that are known only after surgery."
+    if absent := list(fit.get("absent_sites", ())):
+        text += f" It is without {listed(absent)}."
+    yield Headline(3 if fit["sample"] == "unseen" else 6, text)
 
 
 def _label(name: str, term: Json) -> str:
@@ -123,8 +142,8 @@ def _figures(fit: Json) -> dict[str, Cell]:
     penalty = fit["penalty"]
     return {
         "Patients": count(fit["patients"]),
-        "Events": count(fit["events"]),
-        "Left out for a missing value": count(fit["left_out"]),
+        "Events": count(fit["events"], fit.get("events_rounded", False)),
+        "Left out for a missing value": Cell(left_out_in_words(fit)),
         "Penalty": Cell(f"{penalty:g}", numbers={"": penalty}) if penalty else missing(None),
         "Likelihood-ratio p, against no covariates": p_value(fit["likelihood_ratio"]),
         "Likelihood-ratio p, against the adjustment alone": p_value(fit["added_value"]),

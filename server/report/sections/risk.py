@@ -29,6 +29,7 @@ from server.report.blocks import (
 from server.report.figures.forest import forest
 from server.report.figures.survival import reclassification_grid
 from server.report.sections.classifier import calibration_cells, heterogeneity_cells, improvement_cells, risk_figures
+from server.report.sections.flow import missing_values
 
 PAIRS = (
     "Patients are compared within their site, and the pairs are summed. The AUC by a time is cumulative and dynamic, "
@@ -54,23 +55,45 @@ def evaluation(key: str, name: str, found: Json) -> Blocks:
 def risk_groups(key: str, result: Json, parts: Sequence[Json]) -> Blocks:
     whole, sample = parts[0], SAMPLE_NAMES[parts[0]["sample"]]
     yield Text(f"On {sample}. Each score is judged on the patients who have it.")
-    if plotted := [
-        (title(n), each["c_index"]) for n, each in whole["scores"].items() if not is_missing(each["c_index"])
-    ]:
+    yield from _imaging(result)
+    late = result.get("after_surgery", ())
+    known = {name: each["c_index"] for name, each in whole["scores"].items() if not is_missing(each["c_index"])}
+    plotted: list[tuple[str, Json | None]] = [(title(name), c) for name, c in known.items() if name not in late]
+    if afterwards := [(title(name), c_index) for name, c_index in known.items() if name in late]:
+        plotted += [("Known only after surgery", None), *afterwards]
+    if plotted:
         draw = partial(forest, plotted, sentence(sample), "Harrell's C", ratios=False)
         yield Figure(key, "The C-index of each score, with its 95% interval.", draw, wide=True)
     scores = [(part, name, found) for part in parts for name, found in part["scores"].items()]
     if not scores:
         return
     figures = _columns(scores[0][2])
-    rows: Rows = [[title(n) + _within(part), count(each["patients"]), *_cells(each)] for part, n, each in scores]
+    rows: Rows = [
+        [title(name) + ", after surgery" * (name in late) + _within(part), count(each["patients"]), *_cells(each)]
+        for part, name, each in sorted(scores, key=lambda score: score[1] in late)
+    ]
     yield Table(key, "Discrimination", ["Score", "Patients", *figures], rows, PAIRS)
     if comparisons := [(part, found) for part in parts for found in part["comparisons"]]:
         yield from _comparisons(key, result, comparisons, sample)
     yield from _by_site(key, whole)
+    yield from missing_values(key, whole)
     if whole is result:
         for found in result["absolute_risk"]:
             yield from _absolute_risk(key, found, result["settings"]["risk_years"])
+
+
+def _imaging(result: Json) -> Blocks:
+    for name, points in result.get("imaging_points", {}).items():
+        if points:
+            yield Text(
+                f"In {title(name)}, each positive call counts for {points:.2f} points, as a Cox model of the training "
+                "and validation patients found. A patient with the usual number of positive calls does not move."
+            )
+        else:
+            yield Text(
+                f"{title(name)} is the clinical score unchanged: among the training and validation patients, the calls "
+                "added nothing significant to it."
+            )
 
 
 def _within(part: Json) -> str:
@@ -119,14 +142,21 @@ def _comparisons(key: str, result: Json, comparisons: Sequence[tuple[Json, Json]
         if (moves := found["reclassification"]) and is_missing(moves):
             yield Gap(f"Reclassification, {_pair(found)}", moves["reason"])
         elif moves and not part["subgroup"]:
-            caption = f"Reclassification: {_pair(found)}." + " Rare groups are merged." * moves["coarsened"]
+            caption = f"Reclassification: {_pair(found)}." + _reclassified(moves)
             draw = partial(reclassification_grid, moves, title(found["first"]), title(found["second"]))
             name = f"{key}_{found['first']}_to_{found['second']}"
             yield Figure(name, caption, draw)
             rows = [
-                [group, *map(count, counts)] for group, counts in zip(moves["groups"], moves["counts"], strict=True)
+                [group, *(count(n, bool(moves.get("under"))) for n in counts)]
+                for group, counts in zip(moves["groups"], moves["counts"], strict=True)
             ]
             yield Table(name, "", [title(found["first"]), *moves["groups"]], rows)
+
+
+def _reclassified(moves: Json) -> str:
+    if moves.get("coarsened"):
+        return " Rare groups are merged, so more patients move than are counted."
+    return f" Counts are rounded, and a blank cell has under {moves['under']}." if moves.get("under") else ""
 
 
 def _by_site(key: str, whole: Json) -> Blocks:
@@ -138,7 +168,7 @@ def _by_site(key: str, whole: Json) -> Blocks:
             *(heterogeneity_cells(f["heterogeneity"]) for f in scores.values()),
             strict=True,
         )
-        note = "Intervals are from the site's own bootstrap. Its AUCs by year are in the tables folder."
+        note = "Intervals are from the site's bootstrap, or Wilson's at 0 or 1. AUCs by year are in the tables folder."
         yield Table(
             f"{key}_sites", "Each site's C-index", ["Site", *map(title, scores)], [*rows, *map(list, spread)], note
         )

@@ -96,7 +96,7 @@ def recurrence_radiomics(key: str, task: Json) -> Blocks:
 
 def _scored(task: Json, remark: str) -> Text:
     which = "an existing model" if task["settings"]["start_from"] else "the finished model"
-    call = f" A call is positive at a probability of {task['threshold']:.2f} or more." if task["threshold"] else ""
+    call = f" A call is positive at a probability of {task['threshold']:.2g} or more." if task["threshold"] else ""
     return Text(f"Patients that the model never saw, scored once by {which}. {remark}{call}")
 
 

@@ -15,37 +15,37 @@ from server.report.blocks import (
     Text,
     count,
     estimate,
+    headcount,
     is_missing,
     missing,
-    number,
     p_in_words,
     p_value,
     part_name,
     sentence,
     title,
 )
-from server.report.figures.survival import survival_curves
+from server.report.figures.survival import points_of, survival_curves
+from server.report.sections.flow import left_out_in_words, missing_values
 
 
 def kaplan_meier(key: str, result: Json, parts: Sequence[Json]) -> Blocks:
     whole, sample = parts[0], SAMPLE_NAMES[parts[0]["sample"]]
     if not is_missing(whole):
-        followed = [c["median_followup_months"] for f in whole["by"].values() for c in f.get("groups", {}).values()]
-        median = f" The median follow-up is {followed[0]} months." if len(followed) == 1 and followed[0] else ""
-        yield Text(
-            f"On {sample}: {whole['patients']:,}, with {whole['left_out']:,} more left out for a missing value.{median}"
-        )
+        left_out = left_out_in_words(whole)
+        yield Text(f"On {sample}: {whole['patients']:,}, with {left_out} more left out for a missing value.")
+        if any(name.endswith("_imaging_group") for name in whole["by"]):
+            yield Text("A group with imaging is the published one, in which each positive call counts as a point.")
     rows: list[list[Cell | str]] = []
     for index, part in enumerate(parts):
         if is_missing(part):
             yield Gap(part_name(part), part["reason"])
             continue
         rows += [row for name, found in part["by"].items() for row in _rows(part_name(part), name, found)]
-        panels = {_title(name): found for name, found in part["by"].items() if _is_drawn(name, found)}
+        panels = {_title(name): _drawable(found) for name, found in part["by"].items() if _is_drawn(name, found)}
         if panels and (not index or part["sample"] != "in_sample"):
             coarse = any(curve["coarsened"] for found in panels.values() for curve in found["groups"].values())
             caption = f"Recurrence-free survival ({part_name(part)}), with 95% bands."
-            caption += " Dots mark the ends of intervals that were merged; the curve is coarsened." * coarse
+            caption += " The curve is estimated at the dots, which straight lines join." * coarse
             heading = sentence(sample) + (f". {part['subgroup']}" if part["subgroup"] else "")
             draw = partial(survival_curves, panels, heading, 3 if len(part["by"]) % 3 == 0 else 2)
             yield Figure(f"{key}_{index + 1}", caption, draw, wide=True)
@@ -55,12 +55,27 @@ def kaplan_meier(key: str, result: Json, parts: Sequence[Json]) -> Blocks:
         yield Table(
             key,
             "Recurrence-free rates",
-            ["Patients", "Group", "Number", "Recurred", "At 3 years, %", "At 5 years, %", "Error bound", "Log-rank p"],
+            ["Patients", "Group", "Number", "Recurred", "At 3 years, %", "At 5 years, %", "Log-rank p"],
             rows,
-            "Times are rounded up to a month, or further where the curve is coarsened. The rates of exact times are "
-            "lower by at most the error bound, in points. The log-rank test uses exact times, within sites.",
+            _note(result),
             labels=2,
         )
+    if not is_missing(whole):
+        yield from missing_values(key, whole)
+
+
+def _note(result: Json) -> str:
+    if "lacking" not in result:  # from the first release
+        return "Times were rounded up to a month or more, which raises the rates. The log-rank test uses exact times."
+    return (
+        "Rates combine the sites' own Kaplan-Meier estimates. Where a site that answers in the clear has only a few "
+        "recurrences, they count as half its minimum of patients, and the interval is widened. The log-rank test uses "
+        "exact times, within sites. A count after ~ is rounded."
+    )
+
+
+def _drawable(found: Json) -> Json:
+    return {**found, "groups": {level: curve for level, curve in found["groups"].items() if not is_missing(curve)}}
 
 
 def _title(name: str) -> str:
@@ -68,25 +83,23 @@ def _title(name: str) -> str:
 
 
 def _is_drawn(name: str, found: Json) -> bool:
-    curves = [] if is_missing(found) else list(found["groups"].values())
-    return len(curves) > (name != "all") and any(curve["months"] for curve in curves)
+    curves = [] if is_missing(found) else list(_drawable(found)["groups"].values())
+    return len(curves) > (name != "all") and any(map(points_of, curves))
 
 
 def _rows(part: str, name: str, found: Json) -> Iterator[list[Cell | str]]:
     if is_missing(found) or (name != "all" and len(found["groups"]) < 2 and is_missing(found["log_rank"])):
-        yield [part, _title(name), missing(found.get("log_rank", found)), *[""] * 5]
+        yield [part, _title(name), missing(found.get("log_rank", found)), *[""] * 4]
         return
     for index, (level, curve) in enumerate(found["groups"].items()):
-        bound = curve["rates_error_bound"]
-        yield [
-            part,
-            _title(name) if name == "all" else f"{title(name)}: {level}",
-            count(curve["patients"]),
-            count(curve["events"]),
-            *(estimate(rate, 0, 100) for rate in curve["rates"].values()),
-            Cell(number(100 * bound, 1), "coarsened" * curve["coarsened"], {"": bound}),
-            "" if index else p_value(found["log_rank"]),
-        ]
+        figures: list[Cell] = [missing(curve), *[Cell()] * 3] if is_missing(curve) else _figures(curve)
+        group = _title(name) if name == "all" else f"{title(name)}: {level}"
+        yield [part, group, *figures, "" if index else p_value(found["log_rank"])]
+
+
+def _figures(curve: Json) -> list[Cell]:
+    sizes = map(headcount, curve["sizes"]) if "sizes" in curve else map(count, (curve["patients"], curve["events"]))
+    return [*sizes, *(estimate(rate, 0, 100) for rate in curve["rates"].values())]
 
 
 def _headline(part: Json, sample: str) -> Blocks:
@@ -95,7 +108,7 @@ def _headline(part: Json, sample: str) -> Blocks:
     )
     if is_missing(found) or ("nccn_imaging_group" in part["by"]):
         return
-    rates = {level: curve["rates"]["5"] for level, curve in found["groups"].items()}
+    rates = {level: curve["rates"]["5"] for level, curve in _drawable(found)["groups"].items()}
     if said := [f"{100 * rate['value']:.0f}% ({level})" for level, rate in rates.items() if not is_missing(rate)]:
         test = "" if is_missing(found["log_rank"]) else f"; log-rank {p_in_words(found['log_rank'])}"
         by = "" if name == "all" else f". {title(name)}"

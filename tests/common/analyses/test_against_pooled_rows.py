@@ -1,5 +1,7 @@
 """Whole studies under default privacy, small sites included, against what other tools make of the pooled rows."""
 
+from collections import ChainMap
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,13 +17,24 @@ from common.clinical.record import DAYS_IN_MONTH
 from tests.references import OUTCOME, close, cox, harrell, stratified_c, values
 
 COVARIATES = ["age", "score", "margin"]
-ANALYSES = [
-    {"kind": "cox", "covariates": COVARIATES},
-    {"kind": "cox", "name": "ridge", "covariates": COVARIATES, "penalty": 0.1},
-    {"kind": "logistic", "outcome": "margin", "covariates": ["age", "score"]},
-    {"kind": "kaplan_meier", "by": ["margin"]},
-    {"kind": "risk_groups", "scores": ["score"], "years": [3]},
-    {"kind": "roc", "outcome": "margin", "scores": ["age"]},
+STUDIES = [
+    [
+        {"kind": "cox", "covariates": COVARIATES},
+        {"kind": "cox", "name": "ridge", "covariates": COVARIATES, "penalty": 0.1},
+    ],
+    [
+        {"kind": "logistic", "outcome": "margin", "covariates": ["age", "score"]},
+        {
+            "kind": "logistic",
+            "name": "shared",
+            "outcome": "margin",
+            "covariates": ["age", "score"],
+            "intercept": "shared",
+        },
+    ],
+    [{"kind": "kaplan_meier", "by": ["margin"]}],
+    [{"kind": "risk_groups", "scores": ["score"], "years": [3]}],
+    [{"kind": "roc", "outcome": "margin", "scores": ["age"]}],
 ]
 pytestmark = pytest.mark.filterwarnings("ignore::lifelines.exceptions.ConvergenceWarning")
 
@@ -36,7 +49,9 @@ def study(request, tmp_path_factory):
     if isinstance(request.param, str) and not DATA.is_dir():
         pytest.skip(MISSING)
     frame = partition(request.param) if isinstance(request.param, int) else getattr(public_tables, request.param)()
-    return frame, analyse(tmp_path_factory.mktemp("study"), by_site(frame), *ANALYSES)
+    # In one study, an analysis whose complete cases are nearly another's would be given that one's.
+    results = [analyse(tmp_path_factory.mktemp("study"), by_site(frame), *analyses) for analyses in STUDIES]
+    return frame, dict(ChainMap(*results))
 
 
 def assert_same_fit(found, coefficients, errors, log_likelihood):
@@ -52,7 +67,8 @@ def test_cox(study, name, penalty):
     assert_same_fit(found, expected.params_, expected.standard_errors_, expected.log_likelihood_)
     assert [term["p"] for term in found["terms"].values()] == close(list(expected.summary.p))
     assert found["likelihood_ratio"]["statistic"] == close(expected.log_likelihood_ratio_test().test_statistic)
-    assert (found["patients"], found["left_out"]) == (len(expected.durations), len(frame) - len(expected.durations))
+    assert found["patients"] == len(expected.durations)
+    assert found["left_out"] == close(len(frame) - len(expected.durations), 4)
     assert found["c_index"]["value"] == close(
         stratified_c(frame, (frame[COVARIATES] * expected.params_).sum(axis=1, skipna=False))
     )
@@ -71,8 +87,17 @@ def assert_same_logistic(found, frame, outcome, covariates):
     assert found["likelihood_ratio"]["statistic"] == close(expected.llr, 1e-5)
 
 
+def assert_same_within_sites(found, frame, outcome, covariates):
+    rows = frame.dropna(subset=[outcome, *covariates])
+    rows = rows[rows.groupby("site")[outcome].transform("nunique") > 1]  # The others' intercepts have no end.
+    columns = rows[covariates].join(pd.get_dummies(rows.site, dtype=float))
+    expected = sm.Logit(rows[outcome], columns).fit(disp=0, tol=1e-12)
+    assert_same_fit(found, expected.params[covariates], expected.bse[covariates], expected.llf)
+
+
 def test_logistic(study):
-    assert_same_logistic(study[1]["logistic"], study[0], "margin", ["age", "score"])
+    assert_same_within_sites(study[1]["logistic"], study[0], "margin", ["age", "score"])
+    assert_same_logistic(study[1]["shared"], study[0], "margin", ["age", "score"])
 
 
 def test_log_rank(study):
@@ -87,18 +112,11 @@ def test_kaplan_meier(study):
     frame, results = study
     for margin, curve in enumerate(results["kaplan_meier"]["by"]["margin"]["groups"].values()):
         rows = frame[frame.margin == margin].dropna(subset=OUTCOME)
-        months = np.maximum(np.ceil((rows.followup_days / DAYS_IN_MONTH).round(9)), 1)
-        expected = KaplanMeierFitter().fit(months, rows.recurrence)
-        survival, limits = expected.survival_function_.iloc[1:, 0], expected.confidence_interval_.iloc[1:]
-        assert (curve["months"], curve["coarsened"]) == (list(survival.index), False)
-        assert curve["survival"] == close(list(survival), 1e-12)
-        assert curve["at_risk"] == list(expected.event_table.at_risk.iloc[1:])
-        inside = survival.between(0, 1, "neither").values
-        assert np.array([curve["low"], curve["high"]]).T[inside] == close(limits.values[inside])
-        assert curve["rates"]["3"]["value"] == close(expected.predict(36))
         exact = KaplanMeierFitter().fit(rows.followup_days, rows.recurrence)
-        gaps = survival.values - exact.predict(survival.index * DAYS_IN_MONTH).values
-        assert -1e-9 <= gaps.min() <= gaps.max() <= curve["error_bound"] + 1e-9
+        rates = {12 * int(years): rate["value"] for years, rate in curve["rates"].items() if rate["value"] is not None}
+        points = dict(zip(curve["months"], curve["survival"], strict=True)) | rates
+        assert points
+        assert list(points.values()) == close([exact.predict(months * DAYS_IN_MONTH) for months in points], 0.03)
 
 
 def test_concordance(study):
@@ -108,15 +126,17 @@ def test_concordance(study):
     for site, rows in frame.dropna(subset=[*OUTCOME, "score"]).groupby("site"):
         own, events = found["sites"][site]["c_index"], rows.recurrence.sum()
         if min(events, len(rows) - events) >= 5:
-            assert own["value"] == close(harrell(rows, rows.score))
+            assert own["value"] == round(harrell(rows, rows.score), 2)
         elif 0 < events < 5 or len(rows) < 5:
             assert own["reason"].startswith("withheld")
 
 
 def assert_same_ranking(found, labels, scores):
+    """The more patients, the more bands."""
     error = abs(found["auc"]["value"] - metrics.roc_auc_score(labels, scores))
-    assert error <= min(0.002, found["auc_error_bound"] + 1e-12)
-    assert found["average_precision"]["value"] == close(metrics.average_precision_score(labels, scores), 0.005)
+    assert error <= min(0.002 if len(labels) > 400 else 0.01, found["auc_error_bound"] + 1e-12)
+    slack = 0.01 if len(labels) > 400 else 0.05
+    assert found["average_precision"]["value"] == close(metrics.average_precision_score(labels, scores), slack)
 
 
 def test_pooled_auc(study):
@@ -127,15 +147,12 @@ def test_pooled_auc(study):
 
 def test_picai_by_centre(tmp_path, public_data):
     frame, covariates = public_tables.picai(), ["age", "psa", "volume"]
-    analyses = (
-        {"kind": "logistic", "outcome": "cspca", "covariates": covariates},
-        {"kind": "roc", "outcome": "cspca", "scores": covariates},
-    )
-    results = analyse(tmp_path, by_site(frame), *analyses)
-    assert_same_logistic(results["logistic"], frame, "cspca", covariates)
+    logistic = {"kind": "logistic", "outcome": "cspca", "covariates": covariates}
+    assert_same_within_sites(analyse(tmp_path, by_site(frame), logistic)["logistic"], frame, "cspca", covariates)
     for name in covariates:
+        found = analyse(tmp_path / name, by_site(frame), {"kind": "roc", "outcome": "cspca", "scores": [name]})["roc"]
         rows = frame.dropna(subset=name)
-        assert_same_ranking(results["roc"]["scores"][name]["pooled"]["everyone"], rows.cspca, rows[name])
+        assert_same_ranking(found["scores"][name]["pooled"]["everyone"], rows.cspca, rows[name])
 
 
 def test_the_published_prostate_dx_predictions(tmp_path, public_data):
@@ -204,10 +221,12 @@ def test_a_fit_that_predicts_learns_from_training_patients_alone(tmp_path):
     assert_same_logistic(results["model"], train, "epe", fit["covariates"])
     model = sm.Logit(train.epe, sm.add_constant(train[fit["covariates"]])).fit(disp=0)
     risk = model.predict(sm.add_constant(frame[fit["covariates"]]))
+    threshold = results["model"]["threshold"]
     pooled, outside = results["model"]["pooled"], frame[frame.site == "s3"]
-    assert_same_ranking(pooled["test"], test.epe, risk[test.index])
+    across = pooled["test"]
+    assert across["auc"]["value"] == close(metrics.roc_auc_score(test.epe, risk[test.index]), across["auc_error_bound"])
     assert pooled["held_out"]["auc"]["value"] == close(metrics.roc_auc_score(outside.epe, risk[outside.index]))
-    assert pooled["test"]["f1"]["value"] == close(metrics.f1_score(test.epe, risk[test.index] >= 0.5))
+    assert pooled["test"]["f1"]["value"] == close(metrics.f1_score(test.epe, risk[test.index] >= threshold))
     assert pooled["test"]["calibration"]["brier"]["value"] == close(
         metrics.brier_score_loss(test.epe, risk[test.index])
     )

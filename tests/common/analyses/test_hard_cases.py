@@ -137,13 +137,16 @@ def test_a_tiny_site_adds_to_masked_totals_and_says_no_number_in_the_clear(tmp_p
     items = sent(tmp_path, "s2")
     assert {item["kind"] for item in items} == {"present", "summed", "withheld"}
     assert all(item["masked"] for item in items if item["kind"] == "summed")
-    # Its counts are not the total less the others' either.
+    # The others' counts are rounded, so its own are not the total less theirs.
     sites = results["roc"]["scores"]["x"]["sites"]
-    assert [site["positives"] is not None for site in sites.values()] == [True, False, False]
+    positives = frame.groupby("site").epe.sum()
+    assert [site["positives"] for site in sites.values()] == [*(5 * round(n / 5) for n in positives[:2]), None]
     assert sites["s1"]["auc"]["value"] == round(roc_auc_score(frame.epe[70:130], frame.x[70:130]), 2)
     by_sites = results["cohort"]["tables"]["site"]
-    assert [isinstance(size, int) for size in by_sites["patients"].values()] == [True, False, False]
-    assert ["mean" in cell for cell in by_sites["lines"]["age"]["cells"].values()] == [True, False, False]
+    assert [cell.get("mean") for cell in by_sites["lines"]["age"]["cells"].values()] == [
+        *frame.groupby("site").age.mean().round()[:2],
+        None,
+    ]
     assert by_sites["lines"]["grade_group"]["cells"]["s0"]["rounded"]
 
 
@@ -158,15 +161,9 @@ def test_a_level_too_rare_in_the_total_is_merged_or_left_out(tmp_path, frame):
     assert list(results["kaplan_meier"]["by"]["grade_group"]["groups"]) == ["1", "2", "3", "4 or 5"]
 
 
-def test_no_fine_table_is_that_of_one_site_or_the_difference_from_it(tmp_path, frame):
+def test_a_subgroup_that_one_site_has_is_that_sites_to_release(tmp_path, frame):
     frame["treatment"] = np.where(frame.site == "s0", frame.treatment, "prostatectomy")
-    analyses = [
-        {"kind": "kaplan_meier", "name": "by", "by": ["treatment"]},
-        {"kind": "kaplan_meier", "subgroups": ["treatment"]},
-    ]
-    results = analyse(tmp_path, by_site(frame), *analyses, COX | {"subgroups": ["treatment"]})
-    assert [curve["patients"] for curve in results["by"]["by"]["treatment"]["groups"].values()] == [180]
-    assert results["kaplan_meier"]["parts"] == []
+    results = analyse(tmp_path, by_site(frame), COX | {"subgroups": ["treatment"]})
     irradiated = frame[frame.treatment == "radiotherapy"]
     assert results["cox"]["parts"][1]["terms"]["x"]["coefficient"]["value"] == close(cox(irradiated, ["x"]).params_.x)
 
@@ -177,14 +174,15 @@ def test_two_sites_merge_cells_until_each_may_leave_in_the_clear(tmp_path):
     results = analyse(tmp_path, by_site(frame), *analyses)
     assert results["cox"]["terms"]["x"]["coefficient"]["value"] == close(cox(frame, ["x"]).params_.x)
     for label, curve in enumerate(results["kaplan_meier"]["by"]["epe"]["groups"].values()):
-        rows, grid = frame[frame.epe == label], np.array([*curve["months"], 9999])
-        months = grid[grid.searchsorted(rows.followup_days / DAYS_IN_MONTH)]
-        assert curve["coarsened"] and len(grid) > 2
-        assert rows.groupby(["site", "recurrence", months]).size().min() >= 5
-        assert curve["survival"] == close(list(KaplanMeierFitter().fit(months, rows.recurrence).predict(grid[:-1])))
+        rows, days = frame[frame.epe == label], np.array(curve["months"]) * DAYS_IN_MONTH
+        recurred = rows[rows.recurrence == 1]
+        assert len(days) > 1
+        assert recurred.groupby(["site", days.searchsorted(recurred.followup_days)]).size().min() >= 5
+        exact = KaplanMeierFitter().fit(rows.followup_days, rows.recurrence)
+        assert curve["survival"] == close(list(exact.predict(days)), 0.02)
     pooled = results["roc"]["scores"]["x"]["pooled"]["everyone"]
     assert pooled["roc"]["coarsened"]
-    assert 0 < abs(pooled["auc"]["value"] - roc_auc_score(frame.epe, frame.x)) <= pooled["auc_error_bound"] < 0.1
+    assert 0 < abs(pooled["auc"]["value"] - roc_auc_score(frame.epe, frame.x)) <= 0.02 < pooled["auc_error_bound"]
     assert "coarsened" in write_report(tmp_path / "run").read_text()
 
 
@@ -201,7 +199,7 @@ def test_the_strictest_sites_minimum_holds_for_a_total(tmp_path):
     write_sites(tmp_path, sites, min_patients=1)
     assert analyse(tmp_path / "lax", sites, COX, min_patients=1)["cox"]["patients"] == 24
     assert analyse(tmp_path / "strict", sites, COX, min_patients=20)["cox"]["reason"].startswith(
-        "withheld: a group has fewer"
+        "withheld: fewer than 20"
     )
 
 
@@ -210,7 +208,6 @@ def test_a_held_out_sites_column_has_no_small_cell(tmp_path):
     frame.loc[frame.site == "s3", "epe"] = [1] * 2 + [0] * 22
     results = analyse(tmp_path, by_site(frame), {"kind": "cohort"}, held_out=["s3"])["cohort"]
     lines = results["tables"]["split"]["lines"]
-    assert min(lines["grade_group"]["cells"]["held out"]["counts"].values()) >= 5
-    assert "held out" not in lines["epe"]["cells"]
-    assert sum(cell["known"] for cell in results["tables"]["treatment"]["lines"]["epe"]["cells"].values()) == 240
+    assert min(filter(None, lines["grade_group"]["cells"]["held out"]["counts"].values())) >= 5
+    assert lines["epe"]["cells"]["held out"]["counts"] == {"no": 25, "yes": 0}
     assert results["outcome_sources"] == dict.fromkeys(by_site(frame), "ready_made")

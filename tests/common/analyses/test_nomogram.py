@@ -57,7 +57,7 @@ def test_a_comparison_is_on_the_unseen_patients_who_have_every_score(tmp_path, f
     first, second = (roc_auc_score(rows.epe, rows[name]) for name in ("x", "noisy"))
     assert (found["patients"], found["left_out"], list(found["scores"])) == (
         len(rows),
-        150 - len(rows),
+        150 - 5 * round(len(rows) / 5),
         comparison["scores"][:3],
     )
     assert found["scores"]["noisy"]["auc"]["value"] == close(second)

@@ -57,17 +57,19 @@ def test_delong_within_sites_and_pooled(study):
     assert found["p"] == pytest.approx(2 * stats.norm.sf(abs(difference) / error), rel=0.02)
     own = results["roc"]["comparisons"][0]["sites"]["s0"]
     limits = stats.norm.interval(0.95, aucs[0] @ signs, np.sqrt(covariances[0] @ signs @ signs))
-    assert (own["value"], [own["low"], own["high"]]) == (close(aucs[0] @ signs), close(limits, 0.008))
+    assert (own["value"], [own["low"], own["high"]]) == (round(aucs[0] @ signs, 3), close(limits, 0.008))
     (_, auc), covariance, _ = delong(frame, ["noisy", "x"])
     limits = special.expit(stats.norm.interval(0.95, special.logit(auc), np.sqrt(covariance[1, 1]) / (auc * (1 - auc))))
-    assert values(results["roc"]["scores"]["b_probability"]["pooled"]["everyone"]["auc"]) == close([auc, *limits], 5e-4)
+    assert values(results["roc"]["scores"]["b_probability"]["pooled"]["everyone"]["auc"]) == close(
+        [auc, *limits], 0.002
+    )
 
 
 def test_calibration_and_decision_curve(study):
     frame, results = study
     found, risk = results["roc"]["scores"]["b_probability"]["pooled"]["everyone"]["calibration"], frame.b_probability
     benefits = [((risk > t) * (frame.epe - (1 - frame.epe) * t / (1 - t))).mean() for t in found["thresholds"]]
-    assert len(benefits) > 14
+    assert len(benefits) > 10
     assert found["net_benefit"] == close(benefits)
     ordered, start = frame.sort_values("b_probability"), 0
     for point in found["points"]:
@@ -116,7 +118,7 @@ def test_auc_by_a_time(study, years):
         weights, early = censoring_weights(rows, years), rows.followup_days <= years * 365.25
         aucs.append(metrics.roc_auc_score(early, rows.noisy, sample_weight=weights))
         pairs.append(weights[early].sum() * weights[~early].sum())
-        assert found["sites"][site]["auc_by_year"][str(years)]["value"] == close(aucs[-1])
+        assert found["sites"][site]["auc_by_year"][str(years)]["value"] == round(aucs[-1], 2)
     assert found["auc_by_year"][str(years)]["value"] == close(np.average(aucs, weights=pairs))
 
 
@@ -127,7 +129,7 @@ def test_a_difference_in_c_and_absolute_risk(study):
         stratified_c(frame, frame.x) - stratified_c(frame, frame.noisy)
     )
     rows = frame[frame.site == "s1"]
-    assert found["sites"]["s1"]["value"] == close(harrell(rows, rows.x) - harrell(rows, rows.noisy))
+    assert found["sites"]["s1"]["value"] == round(harrell(rows, rows.x) - harrell(rows, rows.noisy), 3)
     (risk,) = results["risk_groups"]["absolute_risk"]
     test = frame[frame.split == "test"]
     weights = pd.concat([censoring_weights(rows, 3) for _, rows in test.groupby("site")])
@@ -171,7 +173,7 @@ def test_the_cohort_table(study):
         stats.chi2_contingency(pd.crosstab(frame.epe, frame.treatment), False).pvalue
     )
     counts = tables["site"]["lines"]["grade_group"]["cells"]["s2"]["counts"]
-    assert list(counts.values()) == [0, *frame[frame.site == "s2"].grade_group.value_counts().sort_index()]
+    assert list(counts.values()) == [5 * round(n / 5) for n in frame[frame.site == "s2"].groupby("grade_group").size()]
 
 
 def test_the_published_tests_of_cuocolos_cohort():

@@ -7,17 +7,19 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics as reference
 
-from common.stats.classification import performance
+from common.disclosure.rounding import rounded_table
+from common.disclosure.tables import Table
+from common.stats.calls import calls_from
+from common.stats.classification import own_auc
 
 
-def measure(scores, labels, threshold=0.5, least=1):
-    return performance(
-        np.array(scores, float),
-        np.array(labels, bool),
-        np.array(scores, float) >= threshold,
-        least,
-        np.random.default_rng(0),
-    )
+def measure(scores, labels):
+    return own_auc(np.array(scores, float), np.array(labels, bool), np.random.default_rng(0))
+
+
+def call_figures(table, least=1):
+    table = np.array(table)
+    return calls_from(Table.of(table.sum(axis=1)), Table.of(rounded_table(table, least), least))
 
 
 cohorts = st.lists(st.tuples(st.integers(0, 12), st.booleans()), max_size=60).map(lambda c: [*c, (3, True), (7, False)])
@@ -26,26 +28,22 @@ cohorts = st.lists(st.tuples(st.integers(0, 12), st.booleans()), max_size=60).ma
 @given(cohorts)
 def test_metrics_are_scikit_learns_with_ties(cohort):
     scores, labels = np.array(cohort).T
-    found, calls = measure(scores, labels, 6), scores >= 6
-    assert found.auc.value == pytest.approx(reference.roc_auc_score(labels, scores))
+    calls = scores >= 6
+    found = call_figures(reference.confusion_matrix(labels, calls))
+    assert measure(scores, labels).value == pytest.approx(reference.roc_auc_score(labels, scores))
     assert found.accuracy.value == pytest.approx(reference.accuracy_score(labels, calls))
     assert found.sensitivity.value == pytest.approx(reference.recall_score(labels, calls))
     assert found.specificity.value == pytest.approx(reference.recall_score(labels, calls, pos_label=0))
     assert found.f1.value == pytest.approx(reference.f1_score(labels, calls))
 
 
-@given(cohorts, st.integers(1, 6))
-def test_merged_steps_lie_on_the_true_curve_and_hold_enough_patients_or_nobody(cohort, least):
-    scores, labels = np.array(cohort * least).T
-    scores = scores + np.random.default_rng(0).integers(3, size=len(scores)) / 4
-    found = measure(scores, labels, least=least)
-    assert all(count == 0 or count >= least for step in found.roc_steps for count in step)
-    false, true, _ = reference.roc_curve(labels, scores, drop_intermediate=False)
-    curve = np.rint([true * found.positives, false * found.negatives]).T.tolist()
-    corners = np.cumsum(found.roc_steps, axis=0).tolist()
-    assert all(corner in curve for corner in corners)
-    assert corners[-1] == curve[-1]
-    assert least > 1 or corners == curve[1:]
+@given(st.lists(st.integers(1, 30), min_size=4, max_size=4), st.integers(2, 7))
+def test_the_limits_from_a_rounded_table_hold_the_true_figure(cells, least):
+    table = np.reshape(cells, (2, 2))
+    for name in ("accuracy", "sensitivity", "specificity", "ppv", "npv", "f1"):
+        true, found = getattr(call_figures(table), name), getattr(call_figures(table, least), name)
+        low, high = (found.at_least, found.at_most) if found.value is None else (found.low, found.high)
+        assert low <= true.value <= high
 
 
 def test_intervals_are_scipys_percentile_bootstrap():
@@ -59,18 +57,18 @@ def test_intervals_are_scipys_percentile_bootstrap():
 
     expected = stats.bootstrap((scores, labels * 1.0), auc, paired=True, method="percentile", rng=random)
     found = measure(scores, labels)
-    assert (found.auc.low, found.auc.high) == pytest.approx(expected.confidence_interval, abs=0.012)
+    assert (found.low, found.high) == pytest.approx(expected.confidence_interval, abs=0.012)
 
 
 def test_calling_everyone_negative_still_leaves_accuracy_uncertain():
-    accuracy = measure(np.zeros(90), np.arange(90) < 30).accuracy
-    limits = stats.binom.ppf([0.025, 0.975], 90, 2 / 3) / 90
-    assert (accuracy.low, accuracy.high) == pytest.approx(limits, abs=0.015)
+    accuracy = call_figures([[60, 0], [30, 0]]).accuracy
+    assert (accuracy.low, accuracy.high) == pytest.approx(stats.binomtest(60, 90).proportion_ci(method="wilson"))
 
 
 def test_one_class_leaves_undefined_only_what_is():
-    found = measure([0.1, 0.2, 0.9, 0.3], [0, 0, 0, 0])
-    assert (found.auc, found.sensitivity, found.f1, found.specificity.value) == (None, None, None, 0.75)
+    found = call_figures([[3, 1], [0, 0]])
+    assert measure([0.1, 0.2, 0.9, 0.3], [0, 0, 0, 0]) is None
+    assert (found.sensitivity.value, found.f1.value, found.specificity.value) == (None, None, 0.75)
 
 
 def test_the_published_predictions_give_the_published_aucs(public_data):
@@ -80,4 +78,4 @@ def test_the_published_predictions_give_the_published_aucs(public_data):
     for name, expected in (("epe", 0.503953), ("svi", 0.770270)):
         truth = [labels[row["patient"]][f"{name.upper()}_Sensitive"] == "1" for row in rows]
         found = measure([row[f"{name}_probability"] for row in rows], truth)
-        assert found.auc.value == pytest.approx(expected, abs=1e-6)
+        assert found.value == pytest.approx(expected, abs=1e-6)

@@ -98,7 +98,7 @@ def test_selection_keeps_stable_features_that_add_something(federated):
 
 def test_a_fold_with_a_handful_of_positives_is_not_summed(federated):
     frame = pd.DataFrame({"epe": (np.arange(200) < 9) * 1})
-    assert federated(frame, np.ones((200, 1)), "epe", None).startswith("withheld: a group has fewer than 5 patients")
+    assert federated(frame, np.ones((200, 1)), "epe", None).startswith("withheld: a cell has fewer than 5 patients")
 
 
 def test_the_screen_and_the_ridge_fit_are_lifelines(federated):
@@ -130,3 +130,18 @@ def test_the_iccs_of_shrout_and_fleiss():
     squares = MeanSquares.of(6, rating_sums(ratings[:2]) + rating_sums(ratings[2:]))
     assert squares.absolute_agreement == pytest.approx(0.29, abs=0.005)
     assert list(dict(squares.consistency).values()) == pytest.approx([0.715, 0.342, 0.946], abs=0.001)
+
+
+def test_a_fit_that_stops_before_it_converges_says_so(federated, tmp_path, monkeypatch):
+    monkeypatch.setattr("common.stats.quasi_newton.MAX_STEPS", 3)
+    features, labels = make_moons(300, noise=0.35, random_state=0)
+    federated(pd.DataFrame({"epe": labels}), features, "epe", lambda r, s: fit_svms(r, s, s.scaling, 1, [3], 1e-8))
+    assert "stopped before it had converged" in (tmp_path / "run/results.json").read_text()
+
+
+def test_a_feature_whose_fit_has_no_end_fails_the_screen_and_is_counted(federated, tmp_path):
+    frame = cohort([150, 120, 40])
+    features = np.column_stack([frame.x, frame.recurrence - frame.followup_days])
+    _, p = federated(frame[["site", *OUTCOME]], features, "recurrence", cox_fits.single_fits)
+    assert p[0] < 0.001 < p[1] == 1
+    assert "the screen's fit of 1 features did not converge" in (tmp_path / "run/results.json").read_text()
