@@ -1,6 +1,7 @@
 """One patient's record, and the split it belongs to."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
@@ -52,6 +53,7 @@ class Patient:
     cores_positive: int | None = None
     cores_total: int | None = None
     high_grade_cores: int | None = None  # those of grade group 4 or 5
+    high_grade_cores_blank: bool = field(default=False, compare=False)  # in a table that does count them
     clinical_nodes: bool | None = None
     prior_negative_biopsy: bool | None = None
     abnormal_dre: bool | None = None
@@ -61,6 +63,7 @@ class Patient:
     covariates: Mapping[str, float | None] = field(default_factory=dict)
 
     mri_date: date | None = None
+    other_exams: tuple[str, ...] = ()  # the IDs of his exams that do not count
     vendor: Vendor | None = None
     field_strength_tesla: float | None = None
 
@@ -92,6 +95,11 @@ class Patient:
         """The table's split, or else 60 / 15 / 25 by a hash that nothing but the two names can move."""
         place = int.from_bytes(hashlib.sha256(f"{site}\n{unpadded(self.id)}".encode()).digest()[:8]) / 2**64
         return self.split or ("train" if place < 0.6 else "validation" if place < 0.75 else "test")
+
+    def names_other_exam(self, path: str) -> bool:
+        """Whether a file's path, from his own ID on, holds that of an exam which does not count."""
+        own_part = path.partition(self.id)[2].replace(self.id, "")
+        return any(re.search(rf"(?<![^\W_]){re.escape(exam)}(?![^\W_])", own_part) for exam in self.other_exams)
 
     @property
     def clock_start(self) -> date | None:

@@ -9,19 +9,20 @@ STAGES = ("T1", "T2a", "T2b", "T2c", "T3a", "T3b", "T4")
 T2B, T2C, T3A, T3B = map(STAGES.index, ("T2b", "T2c", "T3a", "T3b"))
 # The patterns that each grade group stands for, as far as any score tells them apart.
 PATTERNS = {1: [(3, 3)], 2: [(3, 4)], 3: [(4, 3)], 4: [(4, 4), (3, 5), (5, 3)], 5: [(4, 5), (5, 4)]}
+MOST_HIGH_GRADE_CORES = 4  # With more, NCCN is very high.
 # The group of Hossain et al. (2025) for each sum of NCCN points and positive imaging calls.
 NCCN_WITH_IMAGING = (0, 1, 2, 2, 3, 4, 4)
 
 
 def nccn(patient: Patient) -> int | None:
-    """From 0 (low) to 4 (very high), as Hossain et al. (2025) apply the guideline."""
+    """From 0 (low) to 4 (very high), as Hossain et al. (2025) apply the guideline. cN1 is in none of the groups."""
     psa, grade = patient.psa, patient.grade_group
-    if psa is None or not grade:
+    if psa is None or not grade or patient.clinical_nodes:
         return None
 
-    def group(stage: int, patterns: tuple[int, int], share: float) -> int:
+    def group(stage: int, patterns: tuple[int, int], share: float, high_grade_cores: int) -> int:
         high = (stage == T3A) + (grade >= 4) + (psa > 20)
-        if stage >= T3B or patterns[0] == 5 or high >= 2 or (patient.high_grade_cores or 0) > 4:
+        if stage >= T3B or patterns[0] == 5 or high >= 2 or high_grade_cores > MOST_HIGH_GRADE_CORES:
             return 4
         intermediate = (stage in (T2B, T2C)) + (grade in (2, 3)) + (10 <= psa <= 20)
         if high or not intermediate:
@@ -29,7 +30,8 @@ def nccn(patient: Patient) -> int | None:
         return 2 if intermediate >= 2 or grade == 3 or share >= 0.5 else 1
 
     share = positive_share(patient)
-    return _agreed(group, _stages(patient), _patterns(patient.gleason, grade), (0, 1) if share is None else (share,))
+    shares = (0, 1) if share is None else (share,)
+    return _agreed(group, _stages(patient), _patterns(patient.gleason, grade), shares, _high_grade_counts(patient))
 
 
 def capra(patient: Patient) -> int | None:
@@ -93,6 +95,13 @@ def _patterns(gleason: Gleason | None, grade: int) -> list[tuple[int, int]]:
     if gleason and gleason.primary and gleason.secondary:
         return [(gleason.primary, gleason.secondary)]
     return PATTERNS[grade]
+
+
+def _high_grade_counts(patient: Patient) -> list[int]:
+    """The least and the most that there may be. The rule is not applied at a site that never counts them."""
+    if not patient.high_grade_cores_blank or (patient.grade_group or 0) < 4:
+        return [patient.high_grade_cores or 0]
+    return [1, patient.cores_positive or MOST_HIGH_GRADE_CORES + 1]
 
 
 def _agreed(rule: Callable[..., int], *possibilities: Iterable[object]) -> int | None:

@@ -56,6 +56,14 @@ def test_an_ambiguous_gleason_score_is_refused(gleason):
         (man(5, "8"), None),
         (man(None, "3+3"), None),
         (man(5, "3+3", None), None),
+        (man(5, "4+4", cores=(8, 12), high_grade_cores_blank=True), None),
+        (man(5, "4+4", cores=None, high_grade_cores_blank=True), None),
+        (man(5, "4+4", cores=(4, 12), high_grade_cores_blank=True), 3),
+        (man(21, "4+4", cores=(8, 12), high_grade_cores_blank=True), 4),
+        (man(5, "4+3", cores=(8, 12), high_grade_cores_blank=True), 2),
+        (man(5, "4+4", cores=(8, 12)), 3),  # at a site that never counts them
+        (man(5, "3+3", clinical_nodes=True), None),
+        (man(5, "3+3", clinical_nodes=False), 0),
     ],
 )
 def test_nccn(patient, group):
