@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from common.clinical.patient import Gleason, Race, Split, Treatment, Vendor
 
@@ -12,8 +12,10 @@ T = TypeVar("T")
 MISSING = {
     *("", "na", "n/a", "n.a.", "#n/a", "nan", "null", "unknown", "missing", "x", "?", "-", "--", ".", "\N{EN DASH}"),
     *("not available", "not applicable", "not evaluated", "not reported", "not done", "discrepancy"),
-    *("nx", "pnx", "rx", "tx", "ctx"),  # not assessed
+    *("'--", "blank(s)"),  # as the GDC and SEER write it
+    *("nx", "pnx", "rx", "tx", "ctx", "ptx", "cnx"),  # not assessed
 }
+UNSAVED_FORMULA = "=formula"  # It stands for a workbook's cell whose value was never worked out.
 NO = ("0", "no", "n", "false", "negative", "neg", "absent")
 YES = ("1", "yes", "y", "true", "positive", "pos", "present", "possible", "probable")
 FINDINGS = dict.fromkeys(NO, False) | dict.fromkeys(YES, True)
@@ -40,6 +42,16 @@ VENDORS: dict[Vendor, str] = {
 
 class Implausible(Exception):
     """A value that is understood but cannot be right. It is listed and counts as missing; the table still loads."""
+
+
+class BareSum(Implausible):
+    """A Gleason sum that needs its patterns, or its grade group, beside it."""
+
+    GROUPS: ClassVar = {5: (1,), 7: (2, 3)}
+
+    def __init__(self, total: int) -> None:
+        super().__init__("it may be 3+4 or 4+3" if total == 7 else "it may be a sum or a grade group")
+        self.total = total
 
 
 def is_missing(cell: str) -> bool:
@@ -77,9 +89,18 @@ label = _one_of(FINDINGS, "yes or no, 1 or 0, positive or negative (readings fro
 reading = _one_of(FINDINGS | {"2": True, "3": True}, "yes or no, or a level from 0 to 3")
 margin = _one_of(FINDINGS | {"r0": False, "r1": True, "r2": True}, "yes or no, or R0 to R2")
 nodes = _one_of(FINDINGS | {f"{of}n{n}": bool(n) for of in ("", "p", "c") for n in (0, 1)}, "yes or no, N0 or N1")
+_outcome = _one_of(
+    FINDINGS | {"recurred": True, "recurred/progressed": True, "diseasefree": False, "disease free": False},
+    "yes or no, 1 or 0, positive or negative",
+)
 split = _category(SPLITS)
 race = _category(RACES)
 treatment = _category(TREATMENTS)
+
+
+def recurrence(cell: str) -> bool:
+    """cBioPortal writes it as 1:Recurred or 0:DiseaseFree."""
+    return _outcome(re.sub(r"^[01]:(?=[A-Za-z])", "", cell))
 
 
 def vendor(cell: str) -> Vendor | None:
@@ -96,6 +117,15 @@ def stage(cell: str) -> str:
     found = re.fullmatch(r"c?t?([12][abc]?|3[ab]?|4)", whole(cell).casefold().replace(" ", ""))
     if not found:
         raise ValueError("a clinical T stage such as T1c or cT2a")
+    return f"T{found[1]}"
+
+
+def pathological_stage(cell: str) -> str:
+    """It may run on into the N and M stages, as in pT3a N0."""
+    text = whole(cell).casefold().replace(" ", "")
+    found = re.fullmatch(r"y?p?t?(0|2[abc]?|3[ab]?|4[ab]?)\+?(?:[,/]?[pc]?[nmr][0-2x])*", text)
+    if not found:
+        raise ValueError("a pathological T stage such as pT2 or pT3a")
     return f"T{found[1]}"
 
 
@@ -116,11 +146,15 @@ def _level(prefix: str, least: int) -> Callable[[str], int | None]:
 
 pirads = _level("pi-?rads", 1)
 grade_group = _level("gg|isup|grade group", 0)
-pattern = _level("", 0)
+pattern = _level("pattern", 0)
 
 
 def gleason(cell: str) -> Gleason | None:
-    return max(map(_one_gleason, _each_lesion(cell)), key=lambda score: (score.group, score.primary or 0), default=None)
+    lesions = _each_lesion(cell)
+    try:
+        return max(map(_one_gleason, lesions), key=lambda score: (score.group, score.primary or 0), default=None)
+    except BareSum as bare:
+        raise (Implausible(bare) if lesions[1:] else bare) from None  # Only a whole cell can be settled by others.
 
 
 def _one_gleason(text: str) -> Gleason:
@@ -131,8 +165,8 @@ def _one_gleason(text: str) -> Gleason:
         if {int(total) for total in (found[1], found[4]) if total} - {primary + secondary}:
             raise Implausible("its patterns do not add up to its sum")
         return from_patterns(primary, secondary)
-    if text == "7":
-        raise Implausible("it may be 3+4 or 4+3")
+    if text in map(str, BareSum.GROUPS):
+        raise BareSum(int(text))
     if text not in (sums := {"6": Gleason(1, 3, 3), "8": Gleason(4), "9": Gleason(5), "10": Gleason(5, 5, 5)}):
         raise ValueError("a Gleason score such as 3+4")
     return sums[text]

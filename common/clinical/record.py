@@ -1,62 +1,126 @@
 """From a row's values to a patient record. Columns that say the same thing are merged, and must agree."""
 
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from common.clinical.cells import Implausible, from_patterns
-from common.clinical.patient import Patient
+from common.clinical.cells import BareSum, Implausible, from_patterns
+from common.clinical.patient import Gleason, Patient
 
 DAYS_IN_MONTH = 365.25 / 12
+DAYS_IN = {"days": 1, "months": DAYS_IN_MONTH, "years": 365.25}
+RECURRENCE_TIMES = {f"recurrence_{unit}" for unit in (*DAYS_IN, "date")}
 FIELDS = {field.name for field in fields(Patient)}
+# EPE and SVI by pT stage. AJCC calls all of pT3 extraprostatic; pT4 does not say whether the vesicles are invaded.
+FINDINGS_OF_STAGE = {
+    "T0": {"epe": False, "svi": False},
+    "T2": {"epe": False, "svi": False},
+    "T3": {"epe": True},
+    "T3a": {"epe": True, "svi": False},
+    "T3b": {"epe": True, "svi": True},
+    "T4": {"epe": True},
+}
+CODES_FOR_UNKNOWN = {"psa": (999, 999.9, 9999), "age": (99,), "cores_total": (99,), "followup_days": (9999,)}
+
+
+@dataclass
+class Record:
+    patient: Patient
+    values: dict[str, Any]  # by column, less those that are missing
+    problems: list[str] = field(default_factory=list)  # what contradicts itself; those values are left missing
+    notes: list[str] = field(default_factory=list)  # for the admin to confirm
+
+    def drop(self, problem: str, *names: str) -> None:
+        self.problems.append(f"{problem}; correct the table")
+        for name in names:
+            self.values.pop(name, None)
 
 
 def to_patient(identifier: str, values: Mapping[str, Any], covariates: tuple[str, ...]) -> tuple[Patient, list[str]]:
     """The record, and what contradicts itself. Those values are left missing."""
-    found = {name: value for name, value in values.items() if value is not None}
-    problems = []
+    record = to_record(identifier, values, covariates)
+    return record.patient, record.problems
 
-    def drop(problem: str, *names: str) -> None:
-        problems.append(f"{problem}; correct the table")
-        for name in names:
-            found.pop(name, None)
 
-    for name in ("gleason", "specimen_gleason"):
-        if f"{name}_primary" in found and f"{name}_secondary" in found:
-            try:
-                score = from_patterns(found[f"{name}_primary"], found[f"{name}_secondary"])
-                if found.get(name, score).group != score.group:
-                    raise Implausible("the score and its patterns disagree")
-                found[name] = score
-            except Implausible as why:
-                drop(f"{name}: {why}", name)
-    if "gleason" in found and found.setdefault("grade_group", found["gleason"].group) != found["gleason"].group:
-        drop("gleason and grade_group disagree", "gleason", "grade_group")
+def to_record(identifier: str, values: Mapping[str, Any], covariates: tuple[str, ...]) -> Record:
+    """`values` has each of the table's columns, with None for an empty cell."""
+    own = {name: values.get(name) for name in covariates}
+    columns = values.keys() - own.keys()
+    found = {name: value for name, value in values.items() if value is not None and name not in own}
+    record = Record(Patient(identifier), found)
+    _settle_grade(record, "gleason", "grade_group")
+    _settle_grade(record, "specimen_gleason", "specimen_grade_group")
+    _settle_stage(record)
+    _drop_contradictions(record)
+    record.notes += [
+        f"its {name} of {found[name]:g} may be a code for unknown; if so, map it to nothing in [data.codes.{name}]"
+        for name, codes in CODES_FOR_UNKNOWN.items()
+        if found.get(name) in codes
+    ]
+
+    patient = Patient(identifier, **{name: value for name, value in found.items() if name in FIELDS}, covariates=own)
+    # Where the time of a recurrence has a column of its own, the last contact must not stand in for it.
+    until = "recurrence" if patient.recurrence and columns & RECURRENCE_TIMES else "followup"
+    days = _days(until, patient, found)
+    if days is not None and days < 0:
+        record.drop("its follow-up is below zero")
+        days = None
+    blank = "high_grade_cores" in columns and patient.high_grade_cores is None
+    record.patient = replace(patient, followup_days=days, high_grade_cores_blank=blank)
+    found |= {name: value for name, value in own.items() if value is not None}
+    return record
+
+
+def _settle_grade(record: Record, name: str, group_name: str) -> None:
+    """From a score or a bare sum, its patterns, and a grade group."""
+    found = record.values
+    bare_sum = found.pop(name) if isinstance(found.get(name), int) else None
+    if f"{name}_primary" in found and f"{name}_secondary" in found:
+        primary = found[f"{name}_primary"]
+        secondary = found[f"{name}_secondary"]
+        try:
+            score = from_patterns(primary, secondary)
+            if found.get(name, score).group != score.group or bare_sum not in (None, primary + secondary):
+                raise Implausible("the score and its patterns disagree")
+            found[name] = score
+        except Implausible as why:
+            record.drop(f"{name}: {why}", name)
+    elif bare_sum and found.get(group_name) not in BareSum.GROUPS[bare_sum]:
+        record.drop(f"{name} is a bare {bare_sum}, and counts as missing, since {BareSum(bare_sum)}")
+    if name in found and found.setdefault(group_name, found[name].group) != found[name].group:
+        record.drop(f"{name} and {group_name} disagree", name, group_name)
+    if name == "specimen_gleason" and group_name in found:  # A patient has no field for the specimen's group alone.
+        found.setdefault(name, Gleason(found[group_name]))
+
+
+def _settle_stage(record: Record) -> None:
+    """A pT stage gives EPE and SVI where their own columns do not."""
+    stage = record.values.get("pathological_t")
+    if stage is None:
+        return
+    for label, implied in FINDINGS_OF_STAGE.get(stage, FINDINGS_OF_STAGE[stage[:2]]).items():
+        stated = record.values.get(f"{label}_pathology", record.values.get(label))
+        if stated is None:
+            record.values[f"{label}_pathology"] = implied
+        elif stated != implied and (stage, label) != ("T3b", "epe"):  # Vesicles can be invaded from within.
+            record.notes.append(f"its stage p{stage} and its {label.upper()} disagree; the {label.upper()} counts")
+
+
+def _drop_contradictions(record: Record) -> None:
+    found = record.values
     if found.get("cores_positive", 0) > found.get("cores_total", float("inf")):
-        drop("it has more positive cores than cores", "cores_positive", "cores_total")
-    if not found.get("recurrence") and ("recurrence_days" in found or "recurrence_date" in found):
-        drop("it has a time of recurrence, but recurrence is not yes", "recurrence")
+        record.drop("it has more positive cores than cores", "cores_positive", "cores_total")
+    if not found.get("recurrence") and found.keys() & RECURRENCE_TIMES:
+        record.drop("it has a time of recurrence, but recurrence is not yes", "recurrence")
     for later in ("rt_end_date", "salvage_date"):
         if later in found and found[later] < found.get("treatment_date", found[later]):
-            drop(f"{later} is before treatment_date", later)
-
-    record = {name: value for name, value in found.items() if name in FIELDS and name not in covariates}
-    patient = Patient(identifier, **record, covariates={name: found.get(name) for name in covariates})
-    days = _followup_days(patient, found, values)
-    if days is not None and days < 0:
-        drop("its follow-up is below zero")
-        days = None
-    return replace(patient, followup_days=days), problems
+            record.drop(f"{later} is before treatment_date", later)
 
 
-def _followup_days(patient: Patient, found: Mapping[str, Any], columns: Mapping[str, Any]) -> float | None:
-    # Where the time of a recurrence has a column of its own, the last contact must not stand in for it.
-    own_column = patient.recurrence and ("recurrence_days" in columns or "recurrence_date" in columns)
-    what = "recurrence" if own_column else "followup"
-    if f"{what}_days" in found:
-        return float(found[f"{what}_days"])
-    if f"{what}_months" in found:
-        return float(found[f"{what}_months"] * DAYS_IN_MONTH)
-    if f"{what}_date" in found and patient.clock_start:
-        return float((found[f"{what}_date"] - patient.clock_start).days)
+def _days(until: str, patient: Patient, found: Mapping[str, Any]) -> float | None:
+    for unit, days in DAYS_IN.items():
+        if f"{until}_{unit}" in found:
+            return float(found[f"{until}_{unit}"] * days)
+    if f"{until}_date" in found and patient.clock_start:
+        return float((found[f"{until}_date"] - patient.clock_start).days)
     return None

@@ -1,120 +1,210 @@
-"""The rows of a CSV, TSV or xlsx file, as text."""
+"""The header and rows of a CSV, TSV or xlsx file, as text."""
 
 import csv
 import io
-import warnings
-import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
-from itertools import islice
+from dataclasses import dataclass, field
+from itertools import chain, islice, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import charset_normalizer
 
 from common.clinical.cells import plain
+from common.clinical.workbook import Grid, Merge, read_workbook
 from common.errors import UserError
 
-Rows = Iterator[list[str]]
 MAX_BYTES = 100_000_000  # of a CSV file, or of an xlsx file unpacked
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 2000
 MAX_TITLE_ROWS = 100
+IsHeader = Callable[[list[str]], bool]
 
 
 class BadQuoting(UserError):
     """Before the header, it means that the delimiter is another one."""
 
 
+class Line(NamedTuple):
+    number: int  # as a spreadsheet counts
+    cells: list[str]  # no fewer than the header's
+    sheet: str | None = None  # where several are read as one
+
+    @property
+    def label(self) -> str:
+        return f"row {self.number}" + (f" of sheet {self.sheet!r}" if self.sheet else "")
+
+
 @dataclass(frozen=True)
 class Sheet:
     path: Path
     header: list[str]
-    rows: list[tuple[int, list[str]]]  # numbered as a spreadsheet does; none is empty or shorter than the header
+    rows: list[Line]  # none is empty
+    name: str | None = None  # in a workbook
+    header_number: int = 1
+    comments: list[list[str]] = field(default_factory=list)  # the rows above the header that start with #
+    hidden_rows: int = 0  # They are among the rows.
+
+    @property
+    def listed_headers(self) -> str:
+        """For a message."""
+        return ", ".join(repr(cell)[1:-1] for cell in self.header if cell)
 
     def place(self, name: str) -> int | None:
+        """Of the column with this header, in any case and spacing."""
         places = [place for place, cell in enumerate(self.header) if plain(cell) == plain(name)]
         if len(places) > 1:
             raise UserError(f"{self.path} has two columns named {self.header[places[0]]!r}; rename one.")
         return places[0] if places else None
 
 
-def find_sheet(path: Path, patient_headers: Sequence[str], skip_rows: int) -> Sheet:
-    """From the first row that has the patient column."""
-    wanted = set(map(plain, patient_headers))
+def find_sheets(path: Path, headers: Sequence[str], skip_rows: int = 0, names: Sequence[str] = ()) -> list[Sheet]:
+    """Each visible sheet, or each of `names`, from its first row that has one of the `headers`."""
+    wanted = set(map(plain, headers))
 
-    def is_header(width: int, row: list[str]) -> bool:
-        return sum(map(bool, row)) >= width and not wanted.isdisjoint(map(plain, row))
+    def has_header(row: list[str]) -> bool:
+        return not wanted.isdisjoint(map(plain, row))
 
-    for width in (2, 1):  # A title may be the word "Patient" too, so a table of IDs alone is the last resort.
-        if sheet := first_sheet(path, partial(is_header, width), skip_rows):
-            return sheet
+    def is_wide_header(row: list[str]) -> bool:
+        return sum(map(bool, row)) > 1 and has_header(row)
+
+    # A title may be the word "Patient" too, so a table of IDs alone is the last resort.
+    sheets = sheets_under(path, is_wide_header, skip_rows, names) or sheets_under(path, has_header, skip_rows, names)
+    headless = [name for name in names if name not in {sheet.name for sheet in sheets}]
+    if sheets and not headless:
+        return sheets
+    where = f"Sheet {headless[0]!r} of {path}" if headless else str(path)
     raise UserError(
-        f"{path} has no header row with {patient_headers[0]!r}. "
+        f"{where} has no header row with {headers[0]!r}{' on a visible sheet' if _is_workbook(path) else ''}. "
         'Name the column of patient IDs in the site\'s config: [data.columns] patient = "..."'
     )
 
 
-def first_sheet(path: Path, is_header: Callable[[list[str]], bool], skip_rows: int = 0) -> Sheet | None:
-    for rows in _ways_to_read(path):
-        numbered, header = enumerate(rows, 1), None
-        with suppress(BadQuoting):
-            header = next((row for _, row in islice(numbered, MAX_TITLE_ROWS) if is_header(row)), None)
-        if header:
-            below = list(islice(numbered, skip_rows, skip_rows + MAX_ROWS + 1))
-            if len(below) > MAX_ROWS or len(header) > MAX_COLUMNS:
-                raise UserError(f"{path} is over the limit of {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns.")
-            filled = ((number, row) for number, row in below if any(row) and row != header)
-            return Sheet(path, header, [(number, row + [""] * (len(header) - len(row))) for number, row in filled])
-    return None
-
-
-def _ways_to_read(path: Path) -> Iterator[Rows]:
-    """The file's rows under each delimiter, or those of each sheet. The right ones hold the header."""
+def sheets_under(path: Path, is_header: IsHeader, skip_rows: int = 0, names: Sequence[str] = ()) -> list[Sheet]:
+    """Each visible sheet, or each of `names`, that has a header. A CSV file is one sheet."""
     if not path.is_file():
         raise UserError(f"There is no table at {path}; correct its path in the site's config.")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a table.")
-    if path.suffix.lower() in (".xlsx", ".xlsm"):
-        yield from _sheets(path)
-        return
+    if names and not _is_workbook(path):
+        raise UserError(f"{path} is no workbook; take sheets out of the config's [data].")
+    grids = _chosen(path, names) if _is_workbook(path) else _under_each_delimiter(path)
+    sheets = filter(None, (_sheet(path, grid, is_header, skip_rows) for grid in grids))
+    return list(sheets if _is_workbook(path) else islice(sheets, 1))
+
+
+def stacked(sheets: Sequence[Sheet]) -> Sheet:
+    """Several sheets as one, with their columns lined up by header."""
+    if len(sheets) == 1:
+        return sheets[0]
+    header: dict[tuple[str, int], str] = {}
+    for sheet in sheets:
+        header = dict(zip(_column_keys(sheet), sheet.header, strict=True)) | header
+    rows = []
+    for sheet in sheets:
+        keys = _column_keys(sheet)
+        for row in sheet.rows:
+            cells = dict(zip(keys, row.cells, strict=True))
+            rows.append(Line(row.number, [cells.get(key, "") for key in header], sheet.name))
+    return Sheet(sheets[0].path, list(header.values()), rows, hidden_rows=sum(sheet.hidden_rows for sheet in sheets))
+
+
+def _column_keys(sheet: Sheet) -> list[tuple[str, int]]:
+    """Each header, and how often it has come so far."""
+    seen = Counter[str]()
+    keys = []
+    for name in map(plain, sheet.header):
+        seen[name] += 1
+        keys.append((name, seen[name]))
+    return keys
+
+
+def _is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in (".xlsx", ".xlsm")
+
+
+def _chosen(path: Path, names: Sequence[str]) -> list[Grid]:
+    grids = {grid.name: grid for grid in read_workbook(path, MAX_BYTES)}
+    if unknown := [name for name in names if name not in grids]:
+        raise UserError(f"{path} has no sheet {unknown[0]!r}. Its sheets are: {', '.join(map(repr, grids))}.")
+    return [grids[name] for name in dict.fromkeys(names)] or [grid for grid in grids.values() if not grid.hidden]
+
+
+def _under_each_delimiter(path: Path) -> Iterator[Grid]:
+    """The right one is that which shows the header."""
     text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     if text is None or path.suffix.lower() in (".xls", ".ods"):
         raise UserError(f"{path} is not a CSV, TSV or xlsx file; save it as one of these.")
     for delimiter in ",;\t|":
         lines = io.StringIO(str(text), newline="")
-        yield _records(path, csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+        yield Grid(_records(path, csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)))
 
 
-def _records(path: Path, reader: Any) -> Rows:
+def _records(path: Path, reader: Any) -> Iterator[tuple[int, list[str]]]:
     try:
-        for row in reader:
-            yield [cell.strip() for cell in row]
+        for number, row in enumerate(reader, 1):
+            if any(cells := [cell.strip() for cell in row]):
+                yield number, cells
     except csv.Error as error:
         # Read leniently, an unclosed quote would swallow every patient after it.
         raise BadQuoting(f"{path}, line {reader.line_num}: {error}; look for a stray or unclosed quote.") from None
 
 
-def _sheets(path: Path) -> Iterator[Rows]:
-    import openpyxl
+def _sheet(path: Path, grid: Grid, is_header: IsHeader, skip_rows: int) -> Sheet | None:
+    rest = iter(grid.rows)
+    top: list[tuple[int, list[str]]] = []
+    header_number = None
+    with suppress(BadQuoting):
+        for number, row in islice(rest, MAX_TITLE_ROWS):
+            top.append((number, row))
+            if header_number is None and is_header(row):
+                header_number = number
+            # cBioPortal describes its columns in rows that start with #, and only then names them.
+            if header_number is not None and (skip_rows or not row[0].startswith("#")):
+                break
+    if header_number is None:
+        return None
+    comments = list(takewhile(lambda row: row[0].startswith("#"), (row for _, row in top)))
+    if len(comments) > 1 and is_header(top[-1][1]):
+        header_number = top[-1][0]
 
-    try:
-        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
-            if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MAX_BYTES:
-                raise UserError(f"{path} unpacks to over the limit of {MAX_BYTES:,} bytes; save it as CSV.")
-            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-                sheet.reset_dimensions()
-                yield iter([_texts(row) for row in sheet.values])
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
-        raise UserError(f"{path} is damaged or password-protected; save it again as xlsx or CSV.") from error
+    rows = {number: row for number, row in chain(top, islice(rest, MAX_ROWS + 1)) if number >= header_number}
+    if len(rows) > MAX_ROWS + 1 or len(rows[header_number]) > MAX_COLUMNS:
+        raise UserError(f"{path} is over the limit of {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns.")
+    if grid.merges:
+        # With skip_rows, the config has said where the header ends.
+        header_end = header_number if skip_rows else _header_end(rows, grid.merges, header_number)
+        rows[header_end] = [low or high for high, low in zip(rows[header_number], rows[header_end], strict=True)]
+        header_number = header_end
+        _unmerge(rows, grid.merges, header_number)
+    header = rows[header_number]
+    lines = [
+        Line(number, row + [""] * (len(header) - len(row)))
+        for number, row in rows.items()
+        if number > header_number + skip_rows and row != header
+    ]
+    hidden = sum(line.number in grid.hidden_rows for line in lines)
+    return Sheet(path, header, lines, grid.name, header_number, comments, hidden)
 
 
-def _texts(row: Sequence[Any]) -> list[str]:
-    # A zero after three decimals keeps a true number such as 1.234 from looking like thousands.
-    texts = [f"{cell}0" if isinstance(cell, float) and str(cell)[-4:-3] == "." else cell for cell in row]
-    cells = ["" if text is None else str(text).strip() for text in texts]
-    while cells and not cells[-1]:  # Formatting alone can stretch a row to the sheet's edge.
-        cells.pop()
-    return cells
+def _header_end(rows: dict[int, list[str]], merges: Sequence[Merge], start: int) -> int:
+    """A header takes several rows where some of its cells are merged downwards, beside groups of columns."""
+    bottom = max((merge.bottom for merge in merges if merge.top == start), default=start)
+    return max(number for number in rows if number <= bottom)
+
+
+def _unmerge(rows: dict[int, list[str]], merges: Sequence[Merge], header_number: int) -> None:
+    """Give each cell of a merged block under the header the value that the block shows."""
+    headed = [column for column, cell in enumerate(rows[header_number], 1) if cell]
+    last_row = max(rows)
+    for left, top, right, bottom in merges:
+        if top <= header_number or top not in rows:
+            continue
+        if left <= headed[0] < headed[-1] <= right:
+            del rows[top]  # A line across the whole table heads a section, or is a footnote.
+            continue
+        for number in filter(rows.__contains__, range(top, min(bottom, last_row) + 1)):
+            for column in range(left - 1, min(right, headed[-1])):
+                rows[number][column] = rows[top][left - 1]

@@ -28,6 +28,7 @@ def test_defaults_and_paths_relative_to_the_file(tmp_path):
         (MINIMAL + "[policy]\nmin_patients = true", "min_patients: should be a valid integer"),
         (MINIMAL + "[policy]\nmin_patients = 0", "greater than or equal to 1"),
         (MINIMAL + '[data.columns]\npatients = "MRN"', "did you mean 'patient'"),
+        (MINIMAL + 'number_rows = true\n[data.columns]\npatient = "MRN"', "take out either it or patient"),
         (MINIMAL + 't2 = "mri/{id}"', "only {patient} stands for"),
         (MINIMAL + r't2 = "C:\mri\{patient}"', "write paths with /"),
         ('device = "gpu"\n' + MINIMAL, "unknown device 'gpu'"),
@@ -36,7 +37,7 @@ def test_defaults_and_paths_relative_to_the_file(tmp_path):
         ("a = " + "[" * 5000, "not valid TOML"),
         ("#" * 1_000_001, "too large"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_mistakes_are_named(tmp_path, text, message):
     with pytest.raises(UserError, match=message):

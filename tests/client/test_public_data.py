@@ -94,9 +94,9 @@ def test_public_tables_load_with_only_the_example_configs(public_data):
     assert [p.nodes for p in patients].count(None) == 53
 
     table, patients = example_table("picai", marksheet := public_data / "tables/picai_marksheet.csv")
-    rows = {row["patient_id"]: row for row in csv.DictReader(marksheet.read_text().splitlines())}
-    assert len(patients) + len(table.left_out) == len(rows) == 1476
-    assert all("repeats this ID" in reason for reason in table.left_out.values())
+    latest_first = sorted(csv.DictReader(marksheet.read_text().splitlines()), key=lambda row: row["mri_date"])[::-1]
+    rows = {row["patient_id"]: row for row in latest_first}
+    assert (len(patients), len(rows), len(table.notes), table.left_out) == (1476, 1476, 23, {})
     for patient in patients:
         row = rows[patient.id]
         assert patient.pirads == max(map(int, filter(str.isdigit, row["lesion_PIRADS"])), default=None)

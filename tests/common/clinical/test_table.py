@@ -48,20 +48,14 @@ def test_xlsx_with_a_cover_sheet_and_the_sites_own_headers(tmp_path):
 @pytest.mark.parametrize(
     ("content", "headers", "message"),
     [
-        (b"patient,EPE\na,1\nb,perhaps\n", {}, "row 3, column 'EPE': 'perhaps' is not yes or no"),
-        (b"patient,epe\na,2\n", {}, "go in an _mri column"),
-        (b"patient,split\na,1\n", {}, "train, validation or test"),
         (b"MRN,epe\na,1\n", {}, "Name the column of patient IDs"),
         (b"patient,epe\na,1\n", {"svi": "Vesicles"}, "no column 'Vesicles'.*Its columns are: patient, epe"),
         (b"patient,epe,EPE\na,1,0\n", {}, "two columns named"),
         (b'patient,epe,note\na,1,"open\nb,0,\n', {}, "unclosed quote"),
         (b"patient,note,epe\na,0,1,0\n", {}, "row 2 has more cells"),
-        (b"patient,psa\na,high\n", {}, "row 2, column 'psa': 'high' is not a number"),
-        (b"patient,treatment\na,HIFU\n", {}, r"(?s)is not prostatectomy.*data.codes"),
-        (b"patient,epe\na,-1\n", {}, "'-1' is not yes or no"),
+        (b"patient,treatment\na,RP\n" + b"b,HIFU\n" * 5, {}, r"(?s)row 3.*is not prostatectomy.*data.codes"),
         (b"patient,mri_date\na,03/04/2020\n", {}, "row 2, column 'mri_date'.*set date_order"),
         (b"patient,mri_date\na,13/04/2020\nb,04/13/2020\nc,03/04/2020\n", {}, "row 4.*set date_order"),
-        (b"patient,mri_date\na,2020-02-30\n", {}, "not a real date"),
         (b'patient,psa\na,"1,234"\n', {}, "set decimal_mark"),
         (b"patient,followup_days\na,1.234\n", {}, "set decimal_mark"),
         (b"", {}, "no header row"),
@@ -70,6 +64,127 @@ def test_xlsx_with_a_cover_sheet_and_the_sites_own_headers(tmp_path):
 def test_what_is_ambiguous_is_refused(tmp_path, content, headers, message):
     with pytest.raises(UserError, match=message):
         read(tmp_path, content, columns=headers)
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "words"),
+    [
+        ("epe", "pending", "is not yes or no"),
+        ("epe", "2", "go in an _mri column"),
+        ("epe", "-1", "is not yes or no"),
+        ("split", "1", "train, validation or test"),
+        ("psa", "high", "is not a number"),
+        ("treatment", "HIFU", "data.codes.treatment"),
+        ("mri_date", "2020-02-30", "not a real date"),
+    ],
+)
+def test_one_cell_that_cannot_be_read_is_listed_and_the_others_are_read(tmp_path, column, cell, words):
+    table = read(tmp_path, f"patient,age,{column.upper()}\na,61,\nb,62,{cell}\n")
+    assert table.patients == (Patient("a", age=61), Patient("b", age=62))
+    (problem,) = table.problems["b"]
+    assert problem.startswith(f"row 3, column '{column.upper()}': '{cell}'") and words in problem
+
+
+def test_many_unknown_words_stop_the_reading_only_if_they_are_much_of_their_column(tmp_path):
+    def rows(known):
+        return "patient,epe\n" + "".join(f"{n},{'focal' if n < 5 else 'no'}\n" for n in range(5 + known))
+
+    assert len(read(tmp_path, rows(20)).problems) == 5
+    with pytest.raises(UserError, match="'focal' is not yes or no"):
+        read(tmp_path, rows(19))
+
+
+@pytest.mark.parametrize("column", ["epe", "svi_mri", "margin", "recurrence", "reader_call"])
+@pytest.mark.parametrize("cells", [("1", "2", "1"), ("2.0", "1.0", ""), ("1", "2", "3"), ("2", "2", "2")])
+def test_a_column_of_ones_and_twos_is_a_question(tmp_path, column, cells):
+    rows = f"patient,{column}\n" + "".join(f"p{n},{cell}\n" for n, cell in enumerate(cells))
+    covariates = [column] if column == "reader_call" else []
+    with pytest.raises(UserError, match=rf"1 for yes and 2 for no.*\[data.codes.{column}\]"):
+        read(tmp_path, rows, covariates=covariates)
+    table = read(tmp_path, rows, covariates=covariates, codes={column: {"2": "no", "3": ""}})
+    assert [table.values[f"p{n}"].get(column) for n in range(3)] == [{"1": True, "2": False}.get(c[:1]) for c in cells]
+
+
+def test_a_reading_on_four_levels_is_no_question(tmp_path):
+    patients = read(tmp_path, "patient,epe_mri\na,0\nb,1\nc,2").patients
+    assert [patient.epe_mri for patient in patients] == [False, True, True]
+
+
+@pytest.mark.parametrize("of", ["gleason", "specimen_gleason"])
+def test_a_gleason_sum_beside_its_patterns(tmp_path, of):
+    table = read(tmp_path, f"patient,{of},{of}_primary,{of}_secondary\na,7,3,4\nb,7.0,4,3\nc,5,2,3\nd,8,5,3\ne,7,4,4")
+    assert [getattr(patient, of) for patient in table.patients] == [(2, 3, 4), (3, 4, 3), (1, 2, 3), (4, 5, 3), None]
+    assert list(table.problems) == ["e"]
+
+
+def test_a_gleason_sum_beside_its_grade_group(tmp_path):
+    table = read(tmp_path, "patient,gleason,grade_group\na,7,3\nb,7,5")
+    assert (table.patients[0].grade_group, list(table.problems)) == (3, ["b"])
+
+
+@pytest.mark.parametrize(
+    ("stage", "epe", "svi"),
+    [
+        *((stage, False, False) for stage in ("pT2", "2c", "T2a", "2.0", "pT2+", "pT0")),
+        *((stage, True, False) for stage in ("pT3a", "3A", "ypT3a", "pT3a N0 R1", "p3A")),
+        ("pT3b", True, True),
+        *((stage, True, None) for stage in ("pT3", "pT4", "4b")),
+        ("pTx", None, None),
+    ],
+)
+def test_epe_and_svi_follow_from_a_pt_stage(tmp_path, stage, epe, svi):
+    table = read(tmp_path, f"patient,pT\na,{stage}", columns={"pathological_t": "pT"})
+    assert (table.patients, table.problems) == ((Patient("a", epe_pathology=epe, svi_pathology=svi),), {})
+    assert {"epe_pathology", "svi_pathology"} <= set(table.columns)
+
+
+def test_a_labels_own_column_wins_over_the_stage(tmp_path):
+    table = read(tmp_path, "patient,pT,epe\na,3a,no\nb,3a,\nc,3b,no", columns={"pathological_t": "pT"})
+    assert [patient.label("epe", "best") for patient in table.patients] == [False, True, False]
+    assert table.notes == {"a": ["its stage pT3a and its EPE disagree; the EPE counts"]}
+
+
+def test_columns_that_are_read_on_request_change_no_other_table(tmp_path):
+    rows = "patient,pathological_t,followup_years,specimen_grade_group\na,3,2,4"
+    assert read(tmp_path, rows).patients == (Patient("a"),)
+    own = ["pathological_t", "followup_years"]
+    assert read(tmp_path, rows, covariates=own).patients == (
+        Patient("a", covariates=dict(zip(own, (3, 2), strict=True))),
+    )
+    mapped = {name: name for name in ("followup_years", "specimen_grade_group")}
+    assert read(tmp_path, rows, columns=mapped).patients == (
+        Patient("a", followup_days=730.5, specimen_gleason=Gleason(4)),
+    )
+
+
+def test_a_number_that_may_be_a_code_for_unknown_is_kept_and_noted(tmp_path):
+    table = read(tmp_path, "patient,psa\na,999\nb,99")
+    assert ([patient.psa for patient in table.patients], list(table.notes)) == ([999, 99], ["a"])
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "#Sample\tPatient ID\tAge\n#STRING\tSTRING\tNUMBER\n#1\t1\t1\nSAMPLE\tPATIENT_ID\tAGE\ns\tp1\t61",
+        "uuid\tpatient_id\tage\nuuid\tpatient_id\tage_in_years\nCDE_ID:\tCDE_ID:20\tCDE_ID:21\nu\tp1\t61",
+        "#,patient_id,age\n#1,p1,61",
+    ],
+    ids=["cBioPortal", "TCGA", "a column named #"],
+)
+def test_rows_around_the_header_are_no_patients(tmp_path, rows):
+    table = read(tmp_path, rows, columns={"patient": "patient_id"})
+    assert (table.patients, table.left_out) == ((Patient("p1", age=61),), {})
+
+
+def test_a_row_of_units_is_listed_and_is_no_patient(tmp_path):
+    table = read(tmp_path, "patient,age,psa\ntext,years,ng/mL\na,61,4")
+    assert table.patients == (Patient("a", age=61, psa=4),)
+    assert "skip_rows" in table.left_out["row 2"]
+
+
+def test_rows_are_numbered_where_there_is_no_column_of_ids(tmp_path):
+    table = read(tmp_path, "Cohort\nAge,PSA\n61,4\n\n61,4\nMean,4", number_rows=True)
+    assert table.patients == (Patient("1", age=61, psa=4), Patient("2", age=61, psa=4))
 
 
 def test_conflicting_and_nameless_rows_are_listed(tmp_path):
