@@ -11,7 +11,7 @@ from client.locating import Located, locate
 from client.predicted_masks import PredictedMasks
 from common.clinical.eligibility import Rule
 from common.clinical.patient import Patient, Split, label_columns
-from common.clinical.table import Table, matcher
+from common.clinical.table import Table
 from common.imaging.grid import OrganName
 from common.imaging.recipes import Recipe
 from common.imaging.sources import ImageKey, config_key
@@ -118,13 +118,12 @@ def cohort_of(
     splits: dict[str, Split] = {p.id: "held_out" if held_out else p.split_at(config.name) for p in patients}
     members, left_out, ineligible = [], dict(table.left_out), []
     owners: dict[bytes, str] = {}
-    repeats, first_of = {}, matcher(p.id for p in patients if not p.repeat_of)
+    repeats, firsts = {}, {p.id for p in patients if not p.repeat_of}
     # Of two patients with one scan, the one nearer to training stays: test patients must not move a model.
     for patient in sorted(patients, key=lambda p: SPLIT_ORDER.index(splits[p.id])):
         label = _label(patient, needs)
         if patient.repeat_of:
-            # Some tools write a column of whole numbers as 1042.0 if it has gaps.
-            first = first_of(patient.repeat_of) or first_of(patient.repeat_of.removesuffix(".0"))
+            first = patient.repeat_of if patient.repeat_of in firsts else None
             scan = scan_of(patient.id, needs.recipe) if first and needs.retests and needs.recipe else None
             if first and scan and not isinstance(scan, str):
                 repeats[first] = scan
