@@ -73,7 +73,7 @@ class _Locator:
 
     def locate(self, patient: Patient) -> Located:
         data, notes = self._data, list[str]()
-        holdings = functools.cache(lambda export: export.of(patient.id))
+        holdings = functools.cache(lambda export: _of_chosen_exam(export.of(patient.id), patient))
 
         def scan(key: str, choose: Callable[[Sequence[Stack]], Choice]) -> ScanSource:
             source, remarks = _scan(holdings(self._exports[key]), choose)
@@ -154,6 +154,11 @@ def _require_undamaged(damaged: Sequence[str]) -> None:
 
 def _override(by_patient: Mapping[str, str], patient: Patient) -> str | None:
     return by_patient.get(patient.id) or by_patient.get(unpadded(patient.id))
+
+
+def _of_chosen_exam(holdings: Holdings, patient: Patient) -> Holdings:
+    """DICOM exams are told apart by their dates, but image files only by their names."""
+    return replace(holdings, images=[file for file in holdings.images if not patient.names_other_exam(file)])
 
 
 def _or_reason(find: Callable[[], T]) -> T | str:
