@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from client.cache import PREPROCESSING_VERSION
+from client.check_analyses import Gaps, find_gaps, gaps_by_patient
+from client.check_columns import describe_columns
 from client.cohort import Cohort, cohort_of
 from client.config import SiteConfig
 from client.locating import MASK_KINDS, Located, locate
@@ -16,6 +18,8 @@ from client.predicted_masks import PredictedMasks
 from client.sources import stamps
 from common.clinical.patient import Gleason, Patient, label_columns
 from common.clinical.recurrence import RecurrenceRules, outcome_of
+from common.clinical.risk_scores import capra, nccn
+from common.clinical.score_notes import score_notes
 from common.clinical.table import Table
 from common.errors import ImageError, UserError
 from common.imaging.grid import Grid, OrganName
@@ -29,6 +33,8 @@ from common.storage import digest, read_json, write_cached
 
 Findings = dict[str, Any]
 MEASURES = ("t2", "adc", "prostate_ml", "seminal_vesicle_ml", "lesions_ml")
+NOT_SHOWN = ("psa_history", "high_grade_cores_blank", "other_exams")
+RECORD = [field.name for field in fields(Patient) if field.name not in NOT_SHOWN]
 FLAGS = {
     "persistent": "its PSA never fell to 0.1 or below after surgery",
     "unconfirmed": "its last PSA is above 0.2 but unconfirmed, so it counts as censored",
@@ -42,8 +48,8 @@ class _Seen:
 
 def check(config: SiteConfig, study: Study | None) -> tuple[dict[str, Any], dict[str, str]]:
     """What `--json` prints, and each patient's thumbnail."""
-    table = read_patients(config)
-    needs = {plugin.key: plugin.needs() for plugin in study.task or study.analysis} if study else default_needs()
+    table = read_patients(config, warn=False)
+    needs = {key: plugin.needs() for key, plugin in study.plugins.items()} if study else default_needs()
     predicted = PredictedMasks.latest(config.state)
     supplied = bool(predicted and predicted.listed())
     lacking = {key: lack for key, need in needs.items() if (lack := _lacking(config, table, need, supplied))}
@@ -68,18 +74,28 @@ def check(config: SiteConfig, study: Study | None) -> tuple[dict[str, Any], dict
         return reasons[0] if reasons else _Seen(bytes.fromhex(findings[patient]["scan_digest"]))
 
     cohorts = {k: cohort_of(config, table, patients, n, study, scan_of) for k, n in needs.items() if k not in lacking}
+    gaps = find_gaps(config, study, cohorts) if study else {}
+    cohorts |= {key: found.narrow(cohorts[key]) for key, found in gaps.items()}
     rules = study.recurrence if study else RecurrenceRules()
     everyone = [*patients, *map(Patient, table.left_out)]
     rows = [_row(patient, table, findings.get(patient.id, {}), cohorts, rules) for patient in everyone]
     _name_twins(rows, findings)
-    tasks = {key: _summary(cohorts[key]) if key in cohorts else {"usable": 0, "lacks": lacking[key]} for key in needs}
+    _mark_usable(rows, cohorts, gaps)
+    tasks = {
+        key: _summary(cohorts[key], need, gaps.get(key)) if key in cohorts else {"usable": 0, "lacks": lacking[key]}
+        for key, need in needs.items()
+    }
+    # Analyses decide only in a study with no task.
+    deciding = [cohort for key, cohort in cohorts.items() if key not in gaps or len(gaps) == len(needs)]
     unusable_scans = sum("t2" in found["errors"] for found in findings.values())
     result = {
         "site": config.name,
         "synthetic": config.synthetic,
-        "usable": any(any(row["usable"].values()) for row in rows) if cohorts else len(patients) > unusable_scans,
+        "usable": any(cohort.members for cohort in deciding) if deciding else len(patients) > unusable_scans,
         "tasks": tasks,
-        "remarks": remarks,
+        "columns": describe_columns(table),
+        "unread_columns": list(table.unread),
+        "remarks": [*table.remarks, *remarks],
         "patients": rows,
     }
     return result, {patient: found["thumbnail"] for patient, found in findings.items() if "thumbnail" in found}
@@ -141,9 +157,11 @@ def _row(
     patient: Patient, table: Table, found: Findings, cohorts: Mapping[str, Cohort[_Seen]], rules: RecurrenceRules
 ) -> dict[str, Any]:
     """`problems` keep something from being used; `notes` are for the admin to confirm."""
-    record = {f.name: _as_json(getattr(patient, f.name)) for f in fields(patient) if f.name != "psa_history"}
+    record = {name: _as_json(getattr(patient, name)) for name in RECORD}
     record |= {"epe": patient.label("epe", "best"), "svi": patient.label("svi", "best")}
-    notes = list(found.get("notes", ()))
+    record |= {"nccn": nccn(patient), "capra": capra(patient)}
+    table_notes = () if patient.id in table.left_out else table.notes.get(patient.id, ())
+    notes = [*found.get("notes", ()), *table_notes, *score_notes(patient)]
     if outcome := outcome_of(patient, rules):
         record |= {"recurrence": outcome.event, "followup_days": outcome.days}
         notes += [FLAGS[flag] for flag in outcome.flags]
@@ -159,7 +177,6 @@ def _row(
         **record,
         **{key: found.get(key) for key in MEASURES},
         "predicted_masks": found.get("predicted_masks", {}),
-        "usable": {key: patient.id not in cohort.left_out for key, cohort in cohorts.items()},
         "problems": list(dict.fromkeys(problems)),
         "notes": notes,
     }
@@ -178,14 +195,32 @@ def _name_twins(rows: Sequence[dict[str, Any]], findings: Mapping[str, Findings]
             row["problems"].append(f"its scan is the same as that of {twins[0]}; check both IDs")
 
 
-def _summary(cohort: Cohort[_Seen]) -> dict[str, Any]:
-    return {
+def _mark_usable(
+    rows: Sequence[dict[str, Any]], cohorts: Mapping[str, Cohort[_Seen]], gaps: Mapping[str, Gaps]
+) -> None:
+    members = {key: {member.patient.id for member in cohort.members} for key, cohort in cohorts.items()}
+    problems = gaps_by_patient(gaps)
+    for row in rows:
+        row["usable"] = {key: row["id"] in identifiers for key, identifiers in members.items()}
+        row["problems"] += problems.get(row["id"], ())
+
+
+def _summary(cohort: Cohort[_Seen], needs: Needs, gaps: Gaps | None) -> dict[str, Any]:
+    """`gaps` are an analysis's."""
+    summary: dict[str, Any] = {
         "usable": len(cohort.members),
-        "positive": sum(bool(member.label) for member in cohort.members),
         "splits": dict(Counter(member.split for member in cohort.members)),
         "ineligible": dict(Counter(rule for _, rule in cohort.ineligible)),
         "left_out": len(cohort.left_out),
     }
+    if needs.label:
+        summary["positive"] = sum(bool(member.label) for member in cohort.members)
+    if gaps:
+        summary["lacking"] = {name: len(patients) for name, patients in gaps.patients.items()}
+        summary["left_out"] += len(set().union(*gaps.patients.values()))
+    if gaps and gaps.site_lacks:
+        summary["lacks"] = gaps.site_lacks
+    return summary
 
 
 def _as_json(value: object) -> object:
