@@ -1,6 +1,7 @@
 """The `client` command. Imports wait until a command needs them, so that help comes at once."""
 
 import os
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -35,14 +36,17 @@ def client() -> None:
 def init(
     site: SiteOption,
     table: Annotated[Path, typer.Option(help="The clinical table: CSV, TSV or xlsx.")],
-    images: Annotated[Path | None, typer.Option(help="The folder of DICOM exports or image files.")] = None,
-    masks: Annotated[Path | None, typer.Option(help="The folder of masks, if they are not with the images.")] = None,
+    images: Annotated[list[Path] | None, typer.Option(help="A folder of DICOM or image files. Repeatable.")] = None,
+    masks: Annotated[list[Path] | None, typer.Option(help="A folder of masks, if not with those. Repeatable.")] = None,
+    ask: Annotated[bool, typer.Option(help="On a terminal, ask about what the files leave open.")] = True,
 ) -> None:
     """Write a site config from what is there."""
     from client.config import config_path
     from client.init.draft import write_config
+    from client.init.questions import ask_nobody, ask_on_terminal
 
-    write_config(config_path(site), table, images, masks)
+    is_watched = ask and sys.stdin.isatty() and sys.stderr.isatty()
+    write_config(config_path(site), table, images, masks, ask_on_terminal if is_watched else ask_nobody)
 
 
 @app.command()

@@ -1,128 +1,76 @@
 """Write the commented config, and say what is left to fill in."""
 
-import glob
-import json
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import typer
 
 from client.index import Index
+from client.init.config_text import PATHS, config_text
 from client.init.folders import Folder
-from client.init.headings import Matches, find_header, match_columns
-from common.clinical.cells import plain
+from client.init.identity import settle_identity
+from client.init.mapping import map_columns
+from client.init.paths import from_config, settle_paths
+from client.init.questions import Ask, Draft, Key, ask_nobody, quoted
+from client.init.survey import survey_table
+from common.clinical import cells
 from common.console import say
 from common.errors import UserError
 from common.settings import require_site_name
 from common.storage import make_private, write_text
 
-PATHS = {
-    "t2": "The axial T2 is picked from each exam's headers.",
-    "adc": "",
-    "prostate_mask": "The epe task needs it.",
-    "seminal_vesicle_mask": "The svi task needs it.",
-    "lesion_mask": "",
-}
-UNSETTLED = {
-    "date_order": ('"day_first"', 'The dates could be either way round; it is "day_first" or "month_first".'),
-    "decimal_mark": ('"."', 'Numbers such as 1,234 could be thousands or decimals; it is "." or ",".'),
-}
-MAX_CODES = 12
+Folders = Path | Sequence[Path] | None
 
 
-def write_config(path: Path, table: Path, images: Path | None, masks: Path | None) -> None:
+def write_config(path: Path, table: Path, images: Folders, masks: Folders, ask: Ask = ask_nobody) -> None:
+    """What `ask` does not answer is marked FILL IN."""
     name = path.stem
     require_site_name(name)
     if path.exists():
         raise UserError(f"{path} exists already; edit it, or delete it to start again.")
-    sheet = find_header(table)
+    draft = Draft(ask)
+    columns = survey_table(table, draft)
     make_private(state := path.parent / "state" / name)
-    folders = {
-        holds_masks: Folder.survey(folder, Index(state / "cache"), name)
-        for holds_masks, folder in enumerate((images, masks))
-        if folder
-    }
-    matches = match_columns(sheet, {identifier for folder in folders.values() for identifier in folder.possible_ids()})
+    index = Index(state / "cache")
+    folders = [Folder.survey(folder, False, index, name) for folder in _each(images)]
+    folders += [Folder.survey(folder, True, index, name) for folder in _each(masks)]
 
-    patterns: dict[str, str] = {}
-    unclear = []
-    for holds_masks, folder in folders.items() if "patient" in matches.sure else ():
-        root = glob.escape(_from_config(folder.path, path))
-        found, others = folder.patterns(matches.patients, bool(holds_masks))
-        patterns |= {
-            key: f"{root}/{rest}".rstrip("/") for key, rest in found.items() if key.endswith("_mask") or not holds_masks
-        }
-        unclear += [f"{root}/{rest}" for rest in others]
-    write_text(path, "\n".join(_lines(name, _from_config(table, path), patterns, unclear, matches)) + "\n")
+    ids = settle_identity(columns, {found for folder in folders for found in folder.possible_ids()}, draft)
+    map_columns(columns, draft)
+    if folders and ids:
+        settle_paths(folders, {cells.whole(cell) for cell in ids.filled}, path, draft)
+    elif folders:
+        draft.remarks.append("Images are found by their patients' IDs, so their paths are left to fill in.")
+    unread = [column.header for column in columns if column.header not in draft.section("data.columns").values()]
+    write_text(path, config_text(name, from_config(table, path), draft, unread))
 
     typer.echo(path)
-    say(
-        f"Matched {len(matches.sure)} columns: "
-        + ", ".join(f"{ours} = {_quoted(theirs)}" for ours, theirs in matches.sure.items())
-    )
-    for key, pattern in patterns.items():
-        say(f"Found {key} = {_quoted(pattern)}")
-    if left := list(_left_to_do(matches, patterns, unclear, bool(folders))):
-        say("\n  - ".join([f"Left to fill in, in {path}:", *left]))
+    say("\n".join(_summary(draft, path, bool(folders and ids))))
     say(f"Next: client check --site {name if path.parent == Path('site_configs') else path}")
 
 
-def _from_config(target: Path, config: Path) -> str:
-    """Relative where both are under the current folder, so that the whole can be moved."""
-    if all(place.resolve().is_relative_to(Path.cwd().resolve()) for place in (target, config)):
-        return Path(os.path.relpath(target.resolve(), config.resolve().parent)).as_posix()
-    return target.absolute().as_posix()
+def _each(folders: Folders) -> Sequence[Path]:
+    return [folders] if isinstance(folders, Path) else list(dict.fromkeys(folders or ()))
 
 
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "")
-
-
-def _lines(name: str, table: str, patterns: Mapping[str, str], unclear: list[str], matches: Matches) -> Iterator[str]:
-    yield "# Paths are relative to this file, and {patient} stands for a patient's ID. See docs/sites.md."
-    yield f"name = {_quoted(name)}  # As in the coordinator's invite. It enters the split, so keep it fixed."
-    yield f"\n[data]\ntable = {_quoted(table)}"
-    for key, comment in PATHS.items():
-        line = f"{key} = {_quoted(patterns[key])}" if key in patterns else f'# {key} = ""'
-        yield f"{line}  # {comment}" if comment else line
-    yield from (f"# Found, but of no clear kind: {_quoted(pattern)}" for pattern in unclear)
-    for key in sorted(matches.unsettled):
-        yield "# {} = {}  # FILL IN. {}".format(key, *UNSETTLED[key])
-    yield "exclude = []  # IDs of patients to leave out."
-
-    yield '\n[data.columns]  # Our name = your header. "" leaves a column unread.'
-    yield from (f"{ours} = {_quoted(theirs)}" for ours, theirs in matches.sure.items())
-    if "patient" not in {*matches.sure, *matches.rivals}:
-        yield '# patient = ""  # FILL IN.'
-    headers = set(map(plain, matches.sheet.header))
-    for ours, rivals in matches.rivals.items():
-        off = "" if plain(ours) in headers and ours != "patient" else "# "
-        yield f'{off}{ours} = ""  # FILL IN: one of {", ".join(map(_quoted, rivals))}.'
-    for ours, (header, _) in matches.unknown_words.items():
-        yield f'{ours} = ""  # FILL IN: {_quoted(header)}, once its codes are mapped below.'
-    used = {*matches.sure.values(), *(header for header, _ in matches.unknown_words.values()), ""}
-    if unread := [header for header in matches.sheet.header if header not in used]:
-        yield f"# Not read: {', '.join(map(_quoted, unread))}"
-    for ours, (_, words) in matches.unknown_words.items():
-        yield f'\n# [data.codes.{ours}]  # Your word = ours; "" is missing.'
-        yield from (f'# {_quoted(word)} = ""' for word in words[:MAX_CODES])
-    yield "\n[policy]\nmin_patients = 5  # No number that leaves describes a smaller group."
-    yield "require_approval = true  # Each study waits for `client approve`."
-
-
-def _left_to_do(matches: Matches, patterns: Mapping[str, str], unclear: list[str], has_folders: bool) -> Iterator[str]:
-    if "patient" not in matches.sure:
-        yield "patient: the column of IDs" + (", and then the paths of the images" if has_folders else "")
-    yield from (f"{key}: {UNSETTLED[key][1]}" for key in sorted(matches.unsettled))
-    for ours, rivals in matches.rivals.items():
-        yield f"{ours}: choose among {', '.join(map(_quoted, rivals))}"
-    for ours, (header, words) in matches.unknown_words.items():
-        yield f"{ours}: {_quoted(header)} is left unread until words such as {_quoted(words[0][:40])} are mapped"
-    mapped = {*matches.sure, *matches.rivals, *matches.unknown_words}
-    if not any(name.startswith(("epe", "svi")) for name in mapped):
-        yield "epe, svi: no column of labels was recognised; training needs one"
-    if has_folders and (missing := [key for key, comment in PATHS.items() if comment and key not in patterns]):
-        yield f"{', '.join(missing)}: no such files were recognised" + (
-            f", but there is {unclear[0]}" if unclear else ""
+def _summary(draft: Draft, path: Path, has_images: bool) -> Iterator[str]:
+    mapped = {name: str(header) for name, header in draft.section("data.columns").items() if header}
+    yield f"Matched {len(mapped)} columns: " + ", ".join(f"{name} = {quoted(mapped[name])}" for name in mapped)
+    yield from (f"Found {key} = {quoted(str(found))}" for key, found in draft.section("data").items() if key in PATHS)
+    yield from draft.remarks
+    known = {key for key, value in draft.settings.items() if value} | draft.open_keys
+    if not any(key.name.startswith(("epe", "svi", "pathological_t")) for key in known):
+        yield "No column of EPE or SVI was recognised; the epe and svi tasks need one."
+    lacking = [key for key, comment in PATHS.items() if comment and Key.data(key) not in known]
+    if has_images and lacking:
+        yield f"No files were recognised for {', '.join(lacking)}."
+    if draft.open_questions:
+        yield f"Left to fill in, in {path}:"
+    for question in draft.open_questions:
+        keys = dict.fromkeys(
+            key.section.removeprefix("data.") if "codes" in key.section else key.name
+            for option in question.options
+            for key in option.settings
         )
+        yield f"  - {question.text} ({', '.join(keys)})"
+        yield from (f"      {line}" for line in question.samples)

@@ -1,9 +1,9 @@
-"""Work out the config's paths from what lies in a folder of images or of masks."""
+"""What lies in a folder of images or of masks, and under which paths with {patient} in them."""
 
 import glob
 import os
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,59 +21,68 @@ from common.imaging.sources import is_image_file, named, nnunet_labels
 
 SAMPLE_FOLDERS, SAMPLE_CONTOURS = 12, 20
 MAX_NAME_WORDS = 4
+MAX_DEPTH = 4  # of a patient's folder of DICOM files
 # Words of a file's path, of which the last decides: prostate_t2 is a scan, and t2_lesion a mask.
 WORDS = {
-    "lesion_mask": r"lesions?\d*|tumou?r",
+    "lesion_mask": r"lesions?\d*|tumou?rs?",
     "seminal_vesicle_mask": "svs?|(?:seminal)?vesicles?",
-    "prostate_mask": "gland|wg|prostate",
+    "prostate_mask": "(?:whole)?glands?|wg|prostates?",
     "adc": "adc",
     "t2": "t2w?|0000",
 }
+MASK_WORDS = r"masks?|segs?|segmentations?|labels?(?:tr|ts)?|contours?|delineations?"
+SCAN_WORDS = r"images?(?:tr|ts)?|scans?"
+OTHER_SCANS = r"sag(?:ittal)?|cor(?:onal)?|hbv|dwi|dce"
 
 
 @dataclass(frozen=True)
+class Template:
+    """A path that several patients' files share."""
+
+    folder: "Folder"
+    pattern: str  # under the folder; empty for DICOM files that are matched on PatientID
+    patients: frozenset[str]
+    keys: tuple[str, ...]  # of the config; none if its kind is not clear
+    is_mask: bool = False
+    is_dicom: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class Folder:
     path: Path
+    holds_masks: bool
     images: list[str]  # relative to it
+    dicom_folders: set[str]  # likewise; those with any other file
     parts: list[Part]  # of its DICOM files; of a sample, if it has many subfolders
 
     @classmethod
-    def survey(cls, path: Path, index: Index, site: str) -> "Folder":
+    def survey(cls, path: Path, holds_masks: bool, index: Index, site: str) -> "Folder":
         if not path.is_dir():
             raise UserError(f"There is no folder {path}.")
         root = str(path.absolute())
         files = shared_files(glob.escape(root))
         tops: dict[str, list[str]] = {}
+        folders = set()
         for file in (file for file in files if not is_image_file(file)):
-            top, separator, _ = file[len(root) + 1 :].partition(os.sep)
-            tops.setdefault(top if separator else "", []).append(file)
+            folder = file[len(root) + 1 :].rpartition(os.sep)[0].replace(os.sep, "/")
+            folders.add(folder)
+            tops.setdefault(folder.partition("/")[0], []).append(file)
         batches = [batch for some in islice(tops.values(), SAMPLE_FOLDERS) for batch in index.add(some)]
         index.fill(site)
         images = [Path(file).relative_to(root).as_posix() for file in files if is_image_file(file)]
-        return cls(path, images, list(index.parts(batches)))
+        return cls(path, holds_masks, images, folders, list(index.parts(batches)))
 
     def possible_ids(self) -> set[str]:
         pieces = {name[start:stop] for name in self.images for start, stop in _spans(name)}
-        return {*pieces, *(entry.name for entry in self.path.iterdir()), *(series.patient for series, _ in self.parts)}
+        folders = {part for folder in self.dicom_folders for part in folder.split("/")[:MAX_DEPTH]}
+        return {*pieces, *folders, *(series.patient for series, _ in self.parts)}
 
-    def patterns(self, patients: Collection[str], holds_masks: bool) -> tuple[dict[str, str], list[str]]:
-        """The path under this folder for each config key that is clear, and the paths that fit no key."""
-        found, unclear = self._from_dicom(patients), []
-        for template in self._templates(patients):
-            keys = self._keys_for(template, holds_masks)
-            if keys and not any(key in found for key in keys):
-                found |= dict.fromkeys(keys, template)
-            else:
-                unclear.append(template)
-        if not holds_masks and "t2" not in found and len(unclear) == 1:
-            found["t2"] = unclear.pop()
-        return found, unclear
+    def templates(self, patients: Collection[str]) -> list[Template]:
+        """Those of DICOM files come first."""
+        return [*self._dicom_templates(patients), *self._file_templates(patients)]
 
-    def _from_dicom(self, patients: Collection[str]) -> dict[str, str]:
-        match = matcher(patients)
-        subfolders = [entry.name for entry in self.path.iterdir() if entry.is_dir()]
-        pattern = "{patient}" if sum(bool(match(name)) for name in subfolders) > len(subfolders) / 2 else ""
-        stacks = stacks_in(self.parts)
+    def _dicom_templates(self, patients: Collection[str]) -> list[Template]:
+        stacks = [] if self.holds_masks else stacks_in(self.parts)
         keys = [*(["t2"] if stacks else []), *(["adc"] if any(map(is_adc, stacks)) else [])]
         contours = [frames[0].file for series, frames in self.parts if series.kind in ("seg", "rtstruct")]
         for file in contours[:SAMPLE_CONTOURS]:
@@ -82,25 +91,63 @@ class Folder:
             with suppress(ImageError):
                 structures = {s.number: (s.number, s.name) for s in read_structures(file)}
                 keys += [f"{kind}_mask" for kind in MASK_KINDS if named(kind, (), structures)]
-        return dict.fromkeys(keys, pattern)
+        pattern, owners = self._patient_folders(patients)
+        return [Template(self, pattern, owners, (key,), key.endswith("_mask"), True) for key in dict.fromkeys(keys)]
 
-    def _templates(self, patients: Collection[str]) -> list[str]:
-        """The files' paths with {patient} for the ID, the commonest first."""
-        match, counts = matcher(patients), Counter[str]()
+    def _patient_folders(self, patients: Collection[str]) -> tuple[str, frozenset[str]]:
+        """The pattern of the folders that are named for patients, if most are, and those patients."""
+        match = matcher(patients)
+        depths, tops, by_folder = set(), set(), set()
+        for folder in self.dicom_folders:
+            parts = folder.split("/")[:MAX_DEPTH]
+            depth = next((depth for depth, part in enumerate(parts) if match(part)), None)
+            if depth is not None:
+                depths.add(depth)
+                tops.add(parts[0])
+                by_folder.add(str(match(parts[depth])))
+        by_header = frozenset(filter(None, (match(series.patient) for series, _ in self.parts)))
+        all_tops = {folder.partition("/")[0] for folder in self.dicom_folders} - {""}
+        # Further down, a folder named 4 may be a series and no patient, so headers that name patients come first.
+        if 2 * len(tops) <= len(all_tops) or (depths != {0} and by_header):
+            return "", by_header
+        return ("*/" * min(depths) if len(depths) == 1 else "**/") + "{patient}", frozenset(by_folder)
+
+    def _file_templates(self, patients: Collection[str]) -> list[Template]:
+        match = matcher(patients)
+        owners = defaultdict(set)
         for name in self.images:
-            if ids := [name[start:stop] for start, stop in _spans(name) if match(name[start:stop])]:
-                around = re.split(rf"(?<![^\W_]){re.escape(ids[0])}(?![^\W_])", name)
-                # Another long number, such as an exam's, differs from patient to patient.
-                counts["{patient}".join(re.sub(r"\d{5,}", "*", glob.escape(part)) for part in around)] += 1
-        return [template for template, count in counts.most_common() if count * 10 >= max(counts.values())]
+            ids = [name[start:stop] for start, stop in _spans(name) if match(name[start:stop])]
+            if not ids:
+                continue
+            identifier = max(ids, key=len)  # The 1 of "batch 1" may be an ID too.
+            around = re.split(rf"(?<![^\W_]){re.escape(identifier)}(?![^\W_])", name)
+            # Another long number, such as an exam's, differs from patient to patient.
+            pattern = "{patient}".join(re.sub(r"\d{5,}", "*", glob.escape(part)) for part in around)
+            owners[pattern].add(str(match(identifier)))
+        return [
+            Template(self, pattern, frozenset(found), *self._kind(pattern))
+            for pattern, found in owners.items()
+            if not re.fullmatch(OTHER_SCANS, ["", *_words(pattern.removesuffix(".gz").rpartition(".")[0])][-1])
+        ]
 
-    def _keys_for(self, template: str, holds_masks: bool) -> list[str]:
-        if "{patient}" not in (parent := str(Path(template).parent)) and (labels := nnunet_labels(self.path / parent)):
-            return [f"{kind}_mask" for kind in MASK_KINDS if named(kind, (), {pair: pair for pair in labels})]
-        words = re.split(r"[\W_]+", template.replace("{patient}", "").casefold())
-        is_mask = holds_masks or not {"mask", "masks", "seg", "label", "labels"}.isdisjoint(words)
-        keys = [key for word in words for key, pattern in WORDS.items() if re.fullmatch(pattern, word)]
-        return [key for key in keys if key.endswith("_mask") or not is_mask][-1:]
+    def _kind(self, pattern: str) -> tuple[tuple[str, ...], bool]:
+        """The config's keys that fit these files, and whether they are masks."""
+        parent = str(Path(pattern).parent)
+        if "{patient}" not in parent and (labels := nnunet_labels(self.path / parent)):
+            structures = {pair: pair for pair in labels}
+            return tuple(f"{kind}_mask" for kind in MASK_KINDS if named(kind, (), structures)), True
+        words = _words(f"{self.path.resolve().name}/{pattern}" if self.holds_masks else pattern)
+        is_mask = self.holds_masks or any(re.fullmatch(MASK_WORDS, word) for word in words)
+        keys: list[str] = []
+        for word in words:
+            if re.fullmatch(SCAN_WORDS, word) and not is_mask:
+                keys.clear()  # In prostate/images, "prostate" names the data set.
+            keys += [key for key, spelling in WORDS.items() if re.fullmatch(spelling, word)]
+        return tuple(key for key in keys if key.endswith("_mask") or not is_mask)[-1:], is_mask
+
+
+def _words(pattern: str) -> list[str]:
+    return re.findall(r"[^\W_]+", pattern.replace("{patient}", " ").casefold())
 
 
 def _spans(name: str) -> Iterator[tuple[int, int]]:

@@ -1,128 +1,207 @@
-"""Match a table's headers to our column names. A match is sure only if the header and all of its values fit."""
+"""What a header says: those of hospitals' own sheets, of registries (SEER, NCDB), REDCap, cBioPortal and TCGA.
+
+A header is a topic with words around it. They are mere filler, or tell where the value comes from.
+"""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+from functools import cache
 
-from common.clinical import cells, columns
-from common.clinical.cells import Implausible
-from common.clinical.notation import Ambiguous, Notation
-from common.clinical.patient import unpadded
-from common.clinical.sheet import Sheet, first_sheet
-from common.errors import UserError
+from common.clinical.cells import plain
+from common.clinical.columns import COLUMNS, ON_REQUEST
 
-EPE = "epe|ece|extra(?:capsular|prostatic)extension|capsularpenetration"
-SVI = "svi|seminalvesicles?invasion|invasionseminalvesicles?"
-PATHOLOGY, MRI = "(?:path(?:ology|ological|ologic)?|specimen|surgical)", "(?:on)?(?:mri?|radiology)"
-# Matched against a whole header, in lower case and without its punctuation. Our own names always match.
-SPELLINGS = {
-    "patient": "(?:patient|case|subject|study|record|participant)?(?:id|no|number)|mrn|medicalrecordnumber|subject",
-    "epe": f"(?:{EPE})(?:epe|ece)?",
-    "svi": f"(?:{SVI})(?:svi)?",
-    **{
-        f"{name}_pathology": f"{PATHOLOGY}(?:{s})|(?:{s})(?:on)?{PATHOLOGY}" for name, s in (("epe", EPE), ("svi", SVI))
-    },
-    **{f"{name}_mri": f"{MRI}(?:{s})|(?:{s}){MRI}" for name, s in (("epe", EPE), ("svi", SVI))},
-    "age": "(?:patient)?age(?:at(?:mri|diagnosis|surgery|prostatectomy|treatment))?(?:years|yrs|y)?",
-    "psa": "(?:preop(?:erative)?|pretreatment|baseline|initial|i)?psa(?:atdiagnosis)?(?:ngml)?",
-    "gleason": "(?:biopsy|bx)?gleason(?:score)?(?:biopsy)?",
-    "gleason_primary": "(?:biopsy|bx)(?:primarygleason|gleasonprimary)",
-    "gleason_secondary": "(?:biopsy|bx)(?:secondarygleason|gleasonsecondary)",
-    "specimen_gleason": f"(?:{PATHOLOGY}|rp|prostatectomy)gleason(?:score)?",
-    "grade_group": "(?:biopsy|bx)?(?:isup|isupgrade|isupgradegroup|gradegroup)",
-    "clinical_t": "clinical(?:t|tstage|stage)|ctstage",
-    "cores_positive": "(?:numberof)?positivecores",
-    "cores_total": "totalcores|numberofcores|corestaken",
-    "pirads": "(?:lesion)?pirads(?:score|v2|v21)?",
-    "cspca": "(?:case)?cspca",
-    "mri_date": "dateofmri|scandate|examdate",
-    "treatment": "(?:primary)?treatment(?:type)?",
-    "treatment_date": "dateof(?:treatment|surgery|prostatectomy)|(?:surgery|prostatectomy|rp)date",
-    "rt_end_date": "(?:radiotherapy|radiation)enddate",
-    "margin": "(?:positive)?(?:surgical)?margins?(?:status)?|psm",
-    "nodes": "(?:positive)?lymphnodes?(?:invasion|status)?|lni",
-    "recurrence": "bcr|biochemicalrecurrence(?:bcr)?",
-    "recurrence_date": "bcrdate|dateof(?:bcr|recurrence)",
-    "followup_date": "(?:dateof)?lastfollowup(?:date)?",
-    "followup_months": "monthsoffollowup",
-    "followup_days": "daysoffollowup",
-}
+MAX_HEADER = 100
 
 
-@dataclass
-class Matches:
-    sheet: Sheet
-    sure: dict[str, str] = field(default_factory=dict)  # the header, by our name
-    unknown_words: dict[str, tuple[str, list[str]]] = field(default_factory=dict)  # the header and its words
-    rivals: dict[str, list[str]] = field(default_factory=dict)  # several headers fit
-    unsettled: set[str] = field(default_factory=set)  # "date_order", "decimal_mark"
+class Source(Enum):
+    """Each value is the pattern of its words. Of two in one header the earlier counts: biopsy pathology is a biopsy."""
 
-    @property
-    def patients(self) -> list[str]:
-        place = self.sheet.header.index(self.sure["patient"])
-        return [cells.whole(row[place]) for _, row in self.sheet.rows if row[place]]
-
-
-def find_header(path: Path) -> Sheet:
-    def several(row: list[str]) -> bool:
-        return sum(map(bool, row)) > 1
-
-    sheet = first_sheet(path, lambda row: several(row) and any(map(_names_for, row))) or first_sheet(path, several)
-    if sheet is None:
-        raise UserError(f"{path} has no header row; it needs a column of patient IDs and at least one other.")
-    return sheet
-
-
-def match_columns(sheet: Sheet, image_ids: Collection[str]) -> Matches:
-    """`image_ids` are the names under which images were found; they tell which column holds the IDs."""
-    matches, fitting = Matches(sheet), dict[str, list[str]]()
-    for header in sheet.header:
-        for name in _names_for(header):
-            fitting.setdefault(name, []).append(header)
-    values = {header: {row[place] for _, row in sheet.rows} for place, header in enumerate(sheet.header) if header}
-    fitting["patient"] = _id_columns(values, fitting.get("patient", []), set(map(unpadded, image_ids)), len(sheet.rows))
-    numbers, dates = (
-        {v for n in names for h in fitting.get(n, ()) for v in values[h]} for names in (columns.NUMBERS, columns.DATES)
+    MRI = "mpmri|mri|mr|radiology|radiological|imaging"
+    BEFORE_TREATMENT = (
+        "biopsy|bx|clinical|clin|preoperative|preop|presurgery|pretreatment|pretx|before|baseline|initial|diagnosis"
+        "|predx|dx"
     )
-    notation = Notation().completed_by(numbers, dates)
-    for name in (name for name in columns.COLUMNS if fitting.get(name)):
-        header, *others = fitting[name]
-        if others:
-            matches.rivals[name] = fitting[name]
-        elif name != "patient" and (words := _not_understood(name, values[header], notation, matches.unsettled)):
-            matches.unknown_words[name] = header, words
-        else:
-            matches.sure[name] = header
-    return matches
+    SURGERY = (
+        "pathological|pathologic|pathology|path|specimen|surgical|surgery|radicalprostatectomy|prostatectomy|rarp|rp"
+        "|postoperative|postop|final"
+    )
 
 
-def _names_for(header: str) -> list[str]:
-    word = re.sub(r"[\W_]+", "", header.casefold())
-    own = [name for name in columns.COLUMNS if name.replace("_", "") == word]
-    return own or [name for name, spelling in SPELLINGS.items() if re.fullmatch(spelling, word)]
+class Open(Enum):
+    """What the header leaves open."""
+
+    SOURCE = auto()  # biopsy or specimen; clinical or pathological
+    UNIT = auto()
 
 
-def _id_columns(values: dict[str, set[str]], by_name: list[str], image_ids: set[str], rows: int) -> list[str]:
-    """Row numbers can pass for parts of IDs, so longer matches count more, and a header that says ID double."""
-    scores = {
-        header: sum(map(len, {unpadded(cells.whole(cell)) for cell in found} & image_ids)) * (1 + (header in by_name))
-        for header, found in values.items()
-        if header in by_name or (len(found) > 0.9 * rows and not _names_for(header))
-    }
-    best = max(scores.values(), default=0)
-    return [header for header, score in scores.items() if score == best] if best else by_name
+class IdRank(IntEnum):
+    """How surely a header is that of the patients' IDs."""
+
+    NONE = 0
+    SOME_ID = 1  # It may be an exam's, or a row's.
+    PATIENT = 2
+    TCGA_BARCODE = 3
 
 
-def _not_understood(name: str, found: set[str], notation: Notation, unsettled: set[str]) -> list[str]:
-    words = []
-    for cell in sorted(cell for cell in found if not cells.is_missing(cell)):
-        try:
-            columns.parse(name, cell, notation)
-        except Ambiguous:
-            unsettled.add("date_order" if name in columns.DATES else "decimal_mark")
-        except ValueError:
-            words.append(cell)
-        except Implausible:
-            continue  # The check lists these.
-    return words
+@dataclass(frozen=True)
+class Meaning:
+    name: str  # our column; with `open`, that of before treatment, or a time without its unit
+    open: Open | None = None
+    disease_free: bool = False  # It may count other events than biochemical recurrence.
+
+
+FILLER = (
+    "at|on|of|the|in|status|score|value|level|results?|category|indicator|code|present|event|case|patient|overall"
+    "|highest|max|ajcc|tnm|derived|years|yrs|ngml|ugl|yn|yesno|01|0no1yes|1yes0no|1yes2no|1no2yes|forprostatecancer"
+)
+AFFIX = f"(?:{'|'.join(source.value for source in Source)}|{FILLER})"
+NUMBER_OF = "(?:(?:number|num|no|n)(?:of)?)?"
+TAKEN = "(?:total|taken|examined|sampled)"
+GLEASON = "gleason(?:patterns?|grade)?"
+TREATED = "(?:treatment|surgery|operation|(?:radical)?prostatectomy|rarp|rp)"
+Names = dict[Source | None, str]  # our column, by the header's source
+
+
+def _anywhere(name: str) -> Names:
+    return dict.fromkeys((None, *Source), name)
+
+
+def _before_treatment(name: str) -> Names:
+    return dict.fromkeys((None, Source.BEFORE_TREATMENT, Source.MRI), name)
+
+
+def _finding(name: str) -> Names:
+    return {None: name, Source.SURGERY: f"{name}_pathology", Source.MRI: f"{name}_mri"}
+
+
+def _either(before: str, after: str) -> Names:
+    """A header that names neither source leaves it open."""
+    return {Source.BEFORE_TREATMENT: before, Source.SURGERY: after}
+
+
+# Matched against a header in lower case and without its punctuation.
+TOPICS: dict[str, Names] = {
+    "(?:epe|ece|extra(?:capsular|prostatic)(?:extension|spread)|capsularpenetration){1,2}": _finding("epe"),
+    "(?:svi|(?:sv|seminalvesicles?)(?:invasion|involvement)|invasion(?:of)?seminalvesicles?){1,2}": _finding("svi"),
+    "age(?:at(?:index|treatment))?y?": _anywhere("age"),
+    "race": {None: "race"},
+    "(?:i|t|total|serum)?psa(?:lab)?|prostatespecificantigen(?:psa)?": _before_treatment("psa"),
+    "gleason(?:sum|patterns|total)?|g?gs": _either("gleason", "specimen_gleason"),
+    f"primary{GLEASON}|{GLEASON}(?:primary|1)|primarypattern|gg1": _either(
+        "gleason_primary", "specimen_gleason_primary"
+    ),
+    f"secondary{GLEASON}|{GLEASON}(?:secondary|2)|secondarypattern|gg2": _either(
+        "gleason_secondary", "specimen_gleason_secondary"
+    ),
+    "isup(?:grade)?(?:group|gg)?|(?:gleason)?gradegroup|ggg?": _either("grade_group", "specimen_grade_group"),
+    "t|(?:t|tumou?r)?stage|eod2018t|americanjointcommitteeoncancertumorstage": _either("clinical_t", "pathological_t"),
+    "ct(?:stage)?": {None: "clinical_t", Source.BEFORE_TREATMENT: "clinical_t"},
+    "pt(?:stage|nm)?": {None: "pathological_t", Source.SURGERY: "pathological_t"},
+    "n|nstage": _either("clinical_nodes", "nodes"),
+    "cn(?:stage)?": {None: "clinical_nodes"},
+    "pn(?:stage)?|(?:pos(?:itive)?)?(?:lymph)?nodes?(?:invasion|involvement|positive)?|nodal|lni?": {
+        None: "nodes",
+        **_either("clinical_nodes", "nodes"),
+    },
+    f"{NUMBER_OF}(?:pos(?:itive)?(?:biopsy)?cores|corespos(?:itive)?)": _before_treatment("cores_positive"),
+    f"(?:total{NUMBER_OF}|numberof|n)(?:biopsy)?cores|{NUMBER_OF}cores{TAKEN}": _before_treatment("cores_total"),
+    "(?:index)?(?:lesion)?pirads(?:v2|v21)?": _before_treatment("pirads"),
+    "cspca|clinicallysignificant(?:prostate)?cancer": _before_treatment("cspca"),
+    "fam(?:ily)?(?:history|hx)(?:of)?(?:pca|prostatecancer)?": {None: "family_history"},
+    "dre|abnormaldre|dreabnormal": _before_treatment("abnormal_dre"),
+    "(?:prior|previous)negativebiopsy": {None: "prior_negative_biopsy"},
+    "(?:scanner)?(?:vendor|manufacturer)": _before_treatment("vendor"),
+    "(?:magnetic)?fieldstrength(?:t|tesla)?": _before_treatment("field_strength_tesla"),
+    "(?:primary)?treatment(?:type|modality)?": {None: "treatment"},
+    "adt|androgendeprivation(?:therapy)?": {None: "adt"},
+    "(?:pos(?:itive)?)?(?:surgical|resection)?margins?(?:positive)?|psm|sms|residualtumou?r": {
+        None: "margin",
+        Source.SURGERY: "margin",
+    },
+    "(?:bcr|(?:biochemical)?recurrence|biochemical(?:failure|relapse)){1,2}": {None: "recurrence"},
+    "date": {Source.MRI: "mri_date"},
+    "(?:scan|exam)date|dateof(?:scan|exam)": _before_treatment("mri_date"),
+    f"{TREATED}date|date(?:of)?{TREATED}": {None: "treatment_date"},
+    "(?:radiotherapy|radiation|rt)enddate": {None: "rt_end_date"},
+    "(?:bcr|(?:biochemical)?recurrence)date|dateof(?:bcr|(?:biochemical)?recurrence)": {None: "recurrence_date"},
+    "(?:dateof)?last(?:followup|fu|contact)(?:date)?|(?:followup|fu)date": {None: "followup_date"},
+}
+UNITS = {"days": "days", "months": "months|mos", "years": "years|yrs"}
+FOLLOWUP = "(?:last)?(?:followup|fu|contact)"
+RECURRENCE = "(?:first)?(?:bcr|(?:biochemical)?(?:recurrence|relapse)|biochemicalfailure)(?:first)?"
+LENGTH = "(?:time|duration|length|free|survival|to|of|in)*"
+DISEASE_FREE = "(?:dfs|rfs|diseasefree(?:survival)?)"
+ID = "(?:id|identifier|no|nr|num|number|code)"
+ID_HEADERS = {
+    IdRank.TCGA_BARCODE: "bcrpatientbarcode",
+    IdRank.PATIENT: (
+        f"(?:patient|pat|pt|subject|participant|record|hospital|nhs){ID}|patient|subject|participant|mrn|pid"
+        "|medicalrecordnumber|(?:case)?submitterid|pufcaseid"
+    ),
+    IdRank.SOME_ID: f"(?:case|study|sample)?{ID}|case|.*accession{ID}?",
+}
+EXAM_ID = f"(?:study|exam|scan){ID}|accession{ID}?"
+
+
+def squeezed(header: str) -> str:
+    """In lower case, without punctuation, and without the "Recode (2010+)" that SEER puts after a name."""
+    return re.sub(r"[\W_]+", "", re.sub(r" recode\b.*|\(\d{4}\+\)", "", header[:MAX_HEADER].casefold()))
+
+
+def id_rank(header: str) -> IdRank:
+    return next((rank for rank, pattern in ID_HEADERS.items() if re.fullmatch(pattern, squeezed(header))), IdRank.NONE)
+
+
+def names_an_exam(header: str) -> bool:
+    return re.fullmatch(EXAM_ID, squeezed(header)) is not None
+
+
+def names_an_operation(header: str) -> bool:
+    """Such as the date of surgery, or the PSA before it."""
+    return re.search(r"surgery|operation|prostatectomy|pre ?op|\b(?:ra)?rp\b", plain(header)) is not None
+
+
+def source_in(description: str) -> Source | None:
+    """Where a sentence about a column names one source only."""
+    words = re.findall(r"[^\W_]+", description.casefold())
+    named = [source for source in Source if any(re.fullmatch(source.value, word) for word in words)]
+    return named[0] if len(named) == 1 else None
+
+
+@cache
+def meaning_of(header: str) -> Meaning | None:
+    """None for a header that is none of ours, and for IDs."""
+    if header in (*COLUMNS, *ON_REQUEST):
+        return None if header == "patient" else Meaning(header)
+    word = squeezed(header)
+    own = [name for name in (*COLUMNS[1:], *ON_REQUEST) if name.replace("_", "") == word]
+    return _topic(word) or _outcome(word) or (Meaning(own[0]) if own else None)
+
+
+def _topic(word: str) -> Meaning | None:
+    for topic, names in TOPICS.items():
+        found = re.fullmatch(f"({AFFIX}{{0,5}}?)(?:{topic})({AFFIX}{{0,5}})", word)
+        if not found:
+            continue
+        around = {affix for part in found.groups() for affix in re.findall(AFFIX, part)}
+        source = next((s for s in Source if any(re.fullmatch(s.value, affix) for affix in around)), None)
+        if source in names:
+            return Meaning(names[source])
+        if source is None and Source.BEFORE_TREATMENT in names:
+            return Meaning(names[Source.BEFORE_TREATMENT], Open.SOURCE)
+    return None
+
+
+def _outcome(word: str) -> Meaning | None:
+    """The times of follow-up and of recurrence, and cBioPortal's disease-free status."""
+    if re.fullmatch(f"{DISEASE_FREE}status", word):
+        return Meaning("recurrence", disease_free=True)
+    unit = next((unit for unit, pattern in UNITS.items() if re.search(pattern, word)), None)
+    rest = re.sub(UNITS[unit], "", word) if unit else word
+    events = f"{RECURRENCE}|{RECURRENCE}(?:or)?{FOLLOWUP}|{FOLLOWUP}(?:or)?{RECURRENCE}"
+    for until, topic in (("followup", FOLLOWUP), ("recurrence", events), ("recurrence", DISEASE_FREE)):
+        if re.fullmatch(f"{LENGTH}(?:{topic}){LENGTH}", rest):
+            name = f"{until}_{unit}" if unit else until
+            return Meaning(name, None if unit else Open.UNIT, disease_free=topic == DISEASE_FREE)
+    return None

@@ -2,11 +2,14 @@
 
 import json
 import tomllib
+from pathlib import Path
 
 import openpyxl
 import pytest
 import SimpleITK as sitk
 
+from client.check import check
+from client.config import read_config
 from client.init.draft import write_config
 from common.errors import UserError
 from tests.exams import ball, volume, write_rtstruct, write_series
@@ -117,3 +120,81 @@ def test_a_missing_folder_is_named_and_nothing_is_written(tmp_path):
     with pytest.raises(UserError, match="There is no folder"):
         write_config(tmp_path / "s.toml", tmp_path / "t.csv", tmp_path / "nowhere", None)
     assert not (tmp_path / "s.toml").exists()
+
+
+def init_paths(tmp_path, images, masks=(), answers=()):
+    """The paths in the config for patients P1 to P4. Each answer is part of an option's label."""
+    (tmp_path / "t.csv").write_text("patient,epe\n" + "".join(f"P{number},1\n" for number in range(1, 5)))
+    waiting = list(answers)
+
+    def answer(question):
+        words = waiting.pop(0)
+        return words and next(option for option in question.options if words in option.label)
+
+    write_config(Path("s.toml"), Path("t.csv"), list(map(Path, images)), list(map(Path, masks)), answer)
+    assert not waiting
+    data = tomllib.loads((tmp_path / "s.toml").read_text())["data"]
+    return {key: data[key] for key in data.keys() - {"table", "exclude", "columns"}}
+
+
+ALL, SOME, REST = (1, 2, 3, 4), (1, 2), (3, 4)
+SPREAD = {
+    "batches": (
+        {"d/fold0/{}_t2.mha": SOME, "d/fold1/{}_t2.mha": REST, "d/fold0/{}_t2_sag.mha": SOME},
+        (["d"], []),
+        {"t2": "d/fold*/{patient}_t2.mha"},
+    ),
+    "different depths": (
+        {"d/{}/t2.mha": SOME, "d/late/b/{}/t2.mha": REST},
+        (["d"], []),
+        {"t2": "d/**/{patient}/t2.mha"},
+    ),
+    "a folder for each kind": (
+        {"d/prostate/images/{}.mha": ALL, "d/masks/gland/{}.mha": ALL, "d/masks/vesicles/{}.mha": (1,)},
+        (["d"], []),
+        {
+            "t2": "d/prostate/images/{patient}.mha",
+            "prostate_mask": "d/masks/gland/{patient}.mha",
+            "seminal_vesicle_mask": "d/masks/vesicles/{patient}.mha",
+        },
+    ),
+    "several options": (
+        {"mr2019/{}.mha": SOME, "mr2020/{}.mha": REST, "glands/{}.mha": ALL, "lesions/{}.mha": SOME},
+        (["mr2019", "mr2020"], ["glands", "lesions"]),
+        {"t2": "mr*/{patient}.mha", "prostate_mask": "glands/{patient}.mha", "lesion_mask": "lesions/{patient}.mha"},
+    ),
+    "a star would reach too far": (
+        {"north/{}_t2.mha": SOME, "south/{}_t2.mha": REST, "withdrawn/{}_t2.mha": SOME},
+        (["north", "south"], [], [None]),
+        {},
+    ),
+    "two readers": (
+        {"m/ann/{}_gland.mha": ALL, "m/bob/{}_gland.mha": ALL},
+        ([], ["m"], ["bob"]),
+        {"prostate_mask": "m/bob/{patient}_gland.mha"},
+    ),
+    "no clear kind": ({"m/{}.mha": ALL}, ([], ["m"], ["seminal"]), {"seminal_vesicle_mask": "m/{patient}.mha"}),
+}
+
+
+@pytest.mark.parametrize("layout", SPREAD)
+def test_files_that_are_spread_over_several_folders(tmp_path, monkeypatch, layout):
+    monkeypatch.chdir(tmp_path)
+    files, arguments, expected = SPREAD[layout]
+    for path in (tmp_path / name.format(f"P{number}") for name, numbers in files.items() for number in numbers):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    assert init_paths(tmp_path, *arguments) == expected
+
+
+@pytest.mark.parametrize(
+    ("images", "header", "expected"),
+    [(["d"], "anonymous", "d/*/{patient}"), (["d/y1", "d/y2"], "anonymous", "d/y*/{patient}"), (["d"], "{}", "d")],
+)
+def test_dicom_exports_that_are_spread_over_several_folders(tmp_path, monkeypatch, images, header, expected):
+    monkeypatch.chdir(tmp_path)
+    for number in (1, 2):
+        write_series(tmp_path / f"d/y{number}/P{number}/t2", number=number, patient=header.format(f"P{number}"))
+    assert init_paths(tmp_path, images) == {"t2": expected}
+    rows = check(read_config(tmp_path / "s.toml"), None)[0]["patients"]
+    assert [row["t2"] and row["t2"]["series_number"] for row in rows] == [1, 2, None, None]
