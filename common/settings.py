@@ -87,7 +87,7 @@ def read_settings(path: Path, model: type[Model]) -> Model:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UserError(
-            f'{path} is not valid TOML: {error}. Put text in straight "quotes", and write paths with /.'
+            f'{path} is not valid TOML: {error}. Use plain spaces and straight "quotes", and write paths with /.'
         ) from None
     except ValidationError as error:
         raise UserError("\n  ".join([f"{path} needs fixing:", *map(_in_words, error.errors())])) from None
