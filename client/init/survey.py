@@ -48,7 +48,7 @@ def survey_table(path: Path, draft: Draft) -> list[Column]:
     sheet = stacked(sheets)
     lines = patient_lines(sheet, None)
     extra = _extra_headers(lines)
-    if extra and len(sheets) == 1:
+    if extra and sheet.header_number:
         draft.settings[Key.data("skip_rows")] = extra[-1].number - sheet.header_number
     repeated = {header for header, count in Counter(map(cells.plain, sheet.header)).items() if count > 1}
     columns = []

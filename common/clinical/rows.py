@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from common.clinical import cells, columns
@@ -91,7 +92,7 @@ class Row:
 
 
 def patient_lines(sheet: Sheet, id_place: int | None) -> list[Line]:
-    """The rows, less those of totals and the further headers that TCGA puts under its first."""
+    """The rows, less those of totals, ruled lines, and the further headers that TCGA puts under its first."""
     place = id_place or 0
     header = plain(sheet.header[place]) or None
 
@@ -99,7 +100,11 @@ def patient_lines(sheet: Sheet, id_place: int | None) -> list[Line]:
         word = plain(cell)
         return word.rstrip(":") not in SUMMARY_ROWS and word != header and not word.startswith("cde id:")
 
-    return [line for line in sheet.rows if is_patient(line.cells[place])]
+    return [line for line in sheet.rows if is_patient(line.cells[place]) and not _is_ruled(line)]
+
+
+def _is_ruled(line: Line) -> bool:
+    return not any(map(str.isalnum, chain.from_iterable(line.cells)))
 
 
 def read_rows(sheet: Sheet, id_place: int | None, readers: Sequence[tuple[int, ColumnReader]]) -> list[Row]:

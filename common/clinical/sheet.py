@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain, islice, takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,7 +43,7 @@ class Sheet:
     header: list[str]
     rows: list[Line]  # none is empty
     name: str | None = None  # in a workbook
-    header_number: int = 1
+    header_number: int | None = None  # if the header is one plain row
     comments: list[list[str]] = field(default_factory=list)  # the rows above the header that start with #
     hidden_rows: int = 0  # They are among the rows.
 
@@ -88,6 +88,8 @@ def sheets_under(path: Path, is_header: IsHeader, skip_rows: int = 0, names: Seq
         raise UserError(f"There is no table at {path}; correct its path in the site's config.")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a table.")
+    if path.stat().st_size == 0:
+        raise UserError(f"{path} is empty; export it again.")
     if names and not _is_workbook(path):
         raise UserError(f"{path} is no workbook; take sheets out of the config's [data].")
     grids = _chosen(path, names) if _is_workbook(path) else _under_each_delimiter(path)
@@ -153,54 +155,58 @@ def _records(path: Path, reader: Any) -> Iterator[tuple[int, list[str]]]:
 
 
 def _sheet(path: Path, grid: Grid, is_header: IsHeader, skip_rows: int) -> Sheet | None:
-    rest = iter(grid.rows)
-    top: list[tuple[int, list[str]]] = []
-    header_number = None
+    remaining = iter(grid.rows)
+    rows: dict[int, list[str]] = {}
+    start = None
     with suppress(BadQuoting):
-        for number, row in islice(rest, MAX_TITLE_ROWS):
-            top.append((number, row))
-            if header_number is None and is_header(row):
-                header_number = number
-            # cBioPortal describes its columns in rows that start with #, and only then names them.
-            if header_number is not None and (skip_rows or not row[0].startswith("#")):
+        for number, row in islice(remaining, MAX_TITLE_ROWS):
+            rows[number] = row
+            if is_header(row):
+                start = number
                 break
-    if header_number is None:
+    if start is None:
         return None
-    comments = list(takewhile(lambda row: row[0].startswith("#"), (row for _, row in top)))
-    if len(comments) > 1 and is_header(top[-1][1]):
-        header_number = top[-1][0]
-
-    rows = {number: row for number, row in chain(top, islice(rest, MAX_ROWS + 1)) if number >= header_number}
-    if len(rows) > MAX_ROWS + 1 or len(rows[header_number]) > MAX_COLUMNS:
+    below = dict(islice(remaining, MAX_ROWS + 1))
+    if len(below) > MAX_ROWS or len(rows[start]) > MAX_COLUMNS:
         raise UserError(f"{path} is over the limit of {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns.")
-    if grid.merges:
-        # With skip_rows, the config has said where the header ends.
-        header_end = header_number if skip_rows else _header_end(rows, grid.merges, header_number)
-        rows[header_end] = [low or high for high, low in zip(rows[header_number], rows[header_end], strict=True)]
-        header_number = header_end
-        _unmerge(rows, grid.merges, header_number)
-    header = rows[header_number]
+    rows |= below
+
+    comments = list(takewhile(lambda row: row[0].startswith("#"), rows.values()))
+    header = rows[start]
+    end = start + skip_rows
+    if not skip_rows:  # With it, the config has said where the header ends.
+        end, header = _whole_header(rows, start, len(comments), grid.merges, is_header)
+    _unmerge(rows, grid.merges, header, end)
     lines = [
         Line(number, row + [""] * (len(header) - len(row)))
         for number, row in rows.items()
-        if number > header_number + skip_rows and row != header
+        if number > end and row != header
     ]
     hidden = sum(line.number in grid.hidden_rows for line in lines)
-    return Sheet(path, header, lines, grid.name, header_number, comments, hidden)
+    return Sheet(path, header, lines, grid.name, start if end == start else None, comments, hidden)
 
 
-def _header_end(rows: dict[int, list[str]], merges: Sequence[Merge], start: int) -> int:
-    """A header takes several rows where some of its cells are merged downwards, beside groups of columns."""
-    bottom = max((merge.bottom for merge in merges if merge.top == start), default=start)
-    return max(number for number in rows if number <= bottom)
+def _whole_header(
+    rows: dict[int, list[str]], start: int, comments: int, merges: Sequence[Merge], is_header: IsHeader
+) -> tuple[int, list[str]]:
+    """The last row of a header that takes several, and the columns' names."""
+    # cBioPortal describes its columns in rows that start with #, and only then names them.
+    after_comments = next(islice(rows, comments, None), start)
+    if comments > 1 and after_comments > start and is_header(rows[after_comments]):
+        return after_comments, rows[after_comments]
+    # Beside a title over a group of columns, the other columns' headers are merged downwards.
+    bottom = min((merge.bottom for merge in merges if merge.top == start < merge.bottom), default=start)
+    end = max(number for number in rows if number <= bottom)
+    names = [low or high for high, low in zip(rows[start], rows[end], strict=True)]
+    return (end, names) if is_header(names) else (start, rows[start])
 
 
-def _unmerge(rows: dict[int, list[str]], merges: Sequence[Merge], header_number: int) -> None:
+def _unmerge(rows: dict[int, list[str]], merges: Sequence[Merge], header: list[str], header_end: int) -> None:
     """Give each cell of a merged block under the header the value that the block shows."""
-    headed = [column for column, cell in enumerate(rows[header_number], 1) if cell]
+    headed = [column for column, cell in enumerate(header, 1) if cell]
     last_row = max(rows)
     for left, top, right, bottom in merges:
-        if top <= header_number or top not in rows:
+        if top <= header_end or top not in rows:
             continue
         if left <= headed[0] < headed[-1] <= right:
             del rows[top]  # A line across the whole table heads a section, or is a footnote.

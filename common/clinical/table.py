@@ -19,6 +19,7 @@ from common.clinical.rows import ColumnReader, Row, notation_of, patient_lines, 
 from common.clinical.sheet import Sheet, find_sheets, stacked
 from common.errors import UserError
 
+MIN_FOOTNOTE_WORDS = 4
 REDCAP_HEADERS = {"redcap event name", "redcap repeat instance", "event name", "repeat instance"}
 
 
@@ -208,13 +209,17 @@ def _constant(reader: ColumnReader, text: str) -> Any:
 
 def _no_patient(row: Row, is_first: bool) -> str | None:
     """Why this row is nobody's, if it is."""
+    is_blank = bool(row.values) and all(value is None for value in row.values.values())
+    # An ID holds a digit or is a single letter, as a rule.
+    is_word = len(row.identifier) != 1 and not any(map(str.isdigit, row.identifier))
+    if is_first and is_blank and is_word and len(row.unreadable) > 1:
+        return "none of its cells can be read; if it is a second header, set skip_rows in [data]"
+    if is_blank and len(row.identifier.split()) >= MIN_FOOTNOTE_WORDS:
+        return f"{row.identifier[:40]!r} is taken for a footnote"
     if not row.identifier:
         return "it has no patient ID"
     if row.identifier == UNSAVED_FORMULA:
         return "its ID is a formula with no saved value; open the file in Excel and save it"
-    only_words = len(row.unreadable) > 1 and all(value is None for value in row.values.values())
-    if is_first and only_words and len(row.identifier) > 1 and not any(map(str.isdigit, row.identifier)):
-        return f"{row.identifier!r} has no cell that can be read; if this is a second header, set skip_rows in [data]"
     return None
 
 

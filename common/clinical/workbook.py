@@ -54,7 +54,8 @@ def read_workbook(path: Path, max_bytes: int) -> list[Grid]:
             archive = zipfile.ZipFile(file)
             if sum(part.file_size for part in archive.infolist()) > max_bytes:
                 raise UserError(f"{path} unpacks to over the limit of {max_bytes:,} bytes; save it as CSV.")
-            never_calculated = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
+            settings = [archive.read(name) for name in archive.namelist() if name.startswith("xl/workbook")]
+            never_calculated = any(b'fullCalcOnLoad="1"' in part for part in settings)
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             return [_grid(sheet, never_calculated) for sheet in book.worksheets]
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
@@ -95,8 +96,9 @@ def _markup(source: IO[bytes]) -> _Markup:
             markup.height = number
             markup.width = max(markup.width, column)
             if cell.find(f"{XML}f") is not None:
-                gives_text = cell.get("t") == "str"  # Its saved value may rightly be empty.
-                markup.formulas[number, column] = cell.findtext(f"{XML}v") or ("" if gives_text else None)
+                saved = cell.findtext(f"{XML}v")
+                may_be_empty = cell.get("t") == "str"
+                markup.formulas[number, column] = saved if saved or may_be_empty else None
         element.clear()
     return markup
 

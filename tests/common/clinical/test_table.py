@@ -58,7 +58,8 @@ def test_xlsx_with_a_cover_sheet_and_the_sites_own_headers(tmp_path):
         (b"patient,mri_date\na,13/04/2020\nb,04/13/2020\nc,03/04/2020\n", {}, "row 4.*set date_order"),
         (b'patient,psa\na,"1,234"\n', {}, "set decimal_mark"),
         (b"patient,followup_days\na,1.234\n", {}, "set decimal_mark"),
-        (b"", {}, "no header row"),
+        (b"", {}, "is empty"),
+        (b'#,patient\n#1,"a\n#2,b\n', {}, "unclosed quote"),
     ],
 )
 def test_what_is_ambiguous_is_refused(tmp_path, content, headers, message):
@@ -176,10 +177,10 @@ def test_rows_around_the_header_are_no_patients(tmp_path, rows):
     assert (table.patients, table.left_out) == ((Patient("p1", age=61),), {})
 
 
-def test_a_row_of_units_is_listed_and_is_no_patient(tmp_path):
-    table = read(tmp_path, "patient,age,psa\ntext,years,ng/mL\na,61,4")
+def test_units_rules_and_footnotes_are_no_patients(tmp_path):
+    table = read(tmp_path, "patient,age,psa\ntext,years,ng/mL\n---,---,---\na,61,4\n```\nExported on 3 May by IT")
     assert table.patients == (Patient("a", age=61, psa=4),)
-    assert "skip_rows" in table.left_out["row 2"]
+    assert (list(table.left_out), "skip_rows" in table.left_out["row 2"]) == (["row 2", "row 6"], True)
 
 
 def test_rows_are_numbered_where_there_is_no_column_of_ids(tmp_path):

@@ -91,6 +91,12 @@ def test_merged_cells_hold_for_all_that_they_span(tmp_path):
     assert (list(table.patients), table.left_out, table.problems) == (expected, {}, {})
 
 
+def test_a_merged_note_beside_the_table_swallows_no_patient(tmp_path):
+    book = workbook(data=[[*HEADER, None, "1 is yes"], ["a", 60], ["b", 61]])
+    book["data"].merge_cells("E1:F3")
+    assert read(tmp_path, book).patients == (Patient("a", age=60), Patient("b", age=61))
+
+
 @pytest.mark.parametrize("saved", ["", "0"])
 def test_formulas_that_were_never_worked_out_are_named(tmp_path, saved):
     book = workbook(data=[HEADER, *([name, 60, "=1*1"] for name in "abcdef")])
