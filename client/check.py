@@ -3,7 +3,7 @@
 import datetime
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
@@ -16,6 +16,7 @@ from client.locating import MASK_KINDS, Located, locate
 from client.patients import read_patients
 from client.predicted_masks import PredictedMasks
 from client.sources import stamps
+from common.clinical.columns import DATES
 from common.clinical.patient import Gleason, Patient, label_columns
 from common.clinical.recurrence import RecurrenceRules, outcome_of
 from common.clinical.risk_scores import capra, nccn
@@ -34,7 +35,7 @@ from common.storage import digest, read_json, write_cached
 Findings = dict[str, Any]
 MEASURES = ("t2", "adc", "prostate_ml", "seminal_vesicle_ml", "lesions_ml")
 NOT_SHOWN = ("psa_history", "high_grade_cores_blank", "other_exams")
-RECORD = [field.name for field in fields(Patient) if field.name not in NOT_SHOWN]
+NOT_JSON = (*DATES, "gleason", "specimen_gleason")
 FLAGS = {
     "persistent": "its PSA never fell to 0.1 or below after surgery",
     "unconfirmed": "its last PSA is above 0.2 but unconfirmed, so it counts as censored",
@@ -157,7 +158,8 @@ def _row(
     patient: Patient, table: Table, found: Findings, cohorts: Mapping[str, Cohort[_Seen]], rules: RecurrenceRules
 ) -> dict[str, Any]:
     """`problems` keep something from being used; `notes` are for the admin to confirm."""
-    record = {name: _as_json(getattr(patient, name)) for name in RECORD}
+    record = {name: value for name, value in vars(patient).items() if name not in NOT_SHOWN}
+    record |= {name: _as_json(record[name]) for name in NOT_JSON if record.get(name)}
     record |= {"epe": patient.label("epe", "best"), "svi": patient.label("svi", "best")}
     record |= {"nccn": nccn(patient), "capra": capra(patient)}
     table_notes = () if patient.id in table.left_out else table.notes.get(patient.id, ())

@@ -28,10 +28,12 @@ def run_check(config: SiteConfig, study_file: Path | None, as_json: bool) -> Non
     """It takes no lock, so that it can run beside `client start`."""
     make_private(config.state)
     result, thumbnails = check(config, read_settings(study_file, Study) if study_file else None)
-    worst_first = sorted(result["patients"], key=_badness, reverse=True)
+    # A study's dozen analyses would crowd out its tasks, in a patient's tags and in the order of patients.
+    tagged = [key for key, task in result["tasks"].items() if "lacking" not in task] or list(result["tasks"])
+    worst_first = sorted(result["patients"], key=lambda row: _badness(row, tagged), reverse=True)
     columns = column_rows(result["columns"])
     page = page_template("client", "check.html.j2", nccn_groups=NCCN_GROUPS).render(
-        {**result, "patients": worst_first, "columns": columns},
+        {**result, "patients": worst_first, "columns": columns, "tagged": tagged},
         thumbnails=thumbnails,
         summary=list(_task_lines(result)),
     )
@@ -53,10 +55,10 @@ def run_check(config: SiteConfig, study_file: Path | None, as_json: bool) -> Non
         raise UserError(f"{config.name} has no usable patient.")
 
 
-def _badness(row: Mapping[str, Any]) -> tuple[float, ...]:
+def _badness(row: Mapping[str, Any], tasks: list[str]) -> tuple[float, ...]:
     ratio = (row["prostate_ml"] or TYPICAL_GLAND_ML) / TYPICAL_GLAND_ML
     return (
-        sum(not usable for usable in row["usable"].values()),
+        sum(row["usable"].get(key) is False for key in tasks),
         len(row["problems"]),
         len(row["notes"]),
         max(ratio, 1 / ratio),

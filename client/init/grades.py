@@ -6,7 +6,7 @@ from client.init.headings import Source, source_in
 from client.init.questions import Draft, Key, quoted
 from client.init.survey import Column
 from client.init.values import confirm, fits, map_column, read_as
-from common.clinical.record import to_record
+from common.clinical.record import to_patient
 
 GRADES = ("gleason", "gleason_primary", "gleason_secondary", "grade_group")
 PATTERNS = {"gleason_primary", "gleason_secondary"}
@@ -58,4 +58,4 @@ def _agrees(one: Grade, other: Grade) -> bool:
     both: Mapping[str, Column] = one | other
     values = {name: list(map(read_as(name, column).values.get, column.cells)) for name, column in both.items()}
     rows = [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True) if None not in row]
-    return bool(rows) and sum(not to_record("", row, ()).problems for row in rows) >= MIN_AGREEMENT * len(rows)
+    return bool(rows) and sum(not to_patient("", row, ())[1] for row in rows) >= MIN_AGREEMENT * len(rows)

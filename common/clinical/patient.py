@@ -103,8 +103,13 @@ class Patient:
 
     @property
     def clock_start(self) -> date | None:
-        """Follow-up is counted from surgery, or from the end of radiotherapy."""
-        return self.rt_end_date if self.treatment == "radiotherapy" else self.treatment_date
+        start: date | None = getattr(self, clock_column(self.treatment))
+        return start
+
+
+def clock_column(treatment: Treatment | None) -> str:
+    """Follow-up is counted from surgery, or from the end of radiotherapy."""
+    return "rt_end_date" if treatment == "radiotherapy" else "treatment_date"
 
 
 def unpadded(identifier: str) -> str:

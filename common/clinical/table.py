@@ -58,17 +58,17 @@ class _Intake:
             name, where = next(iter(merged.conflicts.items()))
             self.left_out[identifier] = f"the table repeats this ID with another {name}, in {where}; keep one row"
             return
-        record = to_record(identifier, {**constants, **merged.values}, layout.covariates)
-        self.patients[identifier] = replace(record.patient, other_exams=merged.other_exams)
-        self.values[identifier] = record.values
+        patient, findings = to_record(identifier, {**constants, **merged.values}, layout.covariates)
+        self.patients[identifier] = replace(patient, other_exams=merged.other_exams) if merged.other_exams else patient
+        self.values[identifier] = findings.values
         self.unreadable += [problem for row in rows for problem in row.unreadable]
         self.problems[identifier] += [problem for row in rows for problem in row.problems]
         self.problems[identifier] += [
             f"{where} disagree on {name}, which counts as missing; export only the event that holds the right one"
             for name, where in merged.conflicts.items()
         ]
-        self.problems[identifier] += record.problems
-        self.notes[identifier] += record.notes
+        self.problems[identifier] += findings.problems
+        self.notes[identifier] += findings.notes
         if merged.exam_rule:
             self.notes[identifier].append(merged.exam_rule)
         elif len(rows) > 1 and not (by_event or layout.sheets[1:]):

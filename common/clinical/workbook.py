@@ -12,6 +12,10 @@ from common.clinical.cells import UNSAVED_FORMULA
 from common.errors import UserError
 
 XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
+ROW = f"{XML}row"
+MERGE = f"{XML}mergeCell"
+FORMULA = f"{XML}f"
+VALUE = f"{XML}v"
 
 
 class Merge(NamedTuple):
@@ -77,30 +81,38 @@ def _grid(sheet: Any, never_calculated: bool) -> Grid:
 
 
 def _markup(source: IO[bytes]) -> _Markup:
-    from openpyxl.utils import coordinate_to_tuple, range_boundaries
+    from openpyxl.utils import range_boundaries
 
     markup = _Markup()
     number = 0
     for _, element in ElementTree.iterparse(source):
-        if element.tag == f"{XML}mergeCell":
+        if element.tag == ROW:
+            number = int(element.get("r", number + 1))
+            _note_row(markup, number, element)
+            element.clear()
+        elif element.tag == MERGE:
             markup.merges.append(Merge(*range_boundaries(element.attrib["ref"])))
-        if element.tag != f"{XML}row":
-            continue
-        number = int(element.get("r", number + 1))
-        if element.get("hidden") in ("1", "true"):
-            markup.hidden_rows.add(number)
-        for position, cell in enumerate(element, 1):
-            if len(cell) == 0:
-                continue
-            column = coordinate_to_tuple(cell.attrib["r"])[1] if "r" in cell.attrib else position
-            markup.height = number
-            markup.width = max(markup.width, column)
-            if cell.find(f"{XML}f") is not None:
-                saved = cell.findtext(f"{XML}v")
-                may_be_empty = cell.get("t") == "str"
-                markup.formulas[number, column] = saved if saved or may_be_empty else None
-        element.clear()
     return markup
+
+
+def _note_row(markup: _Markup, number: int, row: ElementTree.Element) -> None:
+    if row.get("hidden") in ("1", "true"):
+        markup.hidden_rows.add(number)
+    filled = [(position, cell) for position, cell in enumerate(row, 1) if len(cell)]
+    if filled:
+        markup.height = number
+        markup.width = max(markup.width, _column(*filled[-1]))
+    for position, cell in filled:
+        if cell[0].tag == FORMULA:
+            saved = cell.findtext(VALUE)
+            may_be_empty = cell.get("t") == "str"
+            markup.formulas[number, _column(position, cell)] = saved if saved or may_be_empty else None
+
+
+def _column(position: int, cell: ElementTree.Element) -> int:
+    from openpyxl.utils import coordinate_to_tuple
+
+    return int(coordinate_to_tuple(cell.attrib["r"])[1]) if "r" in cell.attrib else position
 
 
 def _text(value: object) -> str:
