@@ -70,8 +70,9 @@ def _entries(section: str, draft: Draft) -> Iterator[str]:
             if draft.settings.get(key) == "" and key not in written:  # Were it a comment, the column would be read.
                 yield f"{_assignment(key, '')}  # Make it {_alternatives(labels, [first, *others])}."
             else:
-                rest = f"; or {_alternatives(labels, others)}" if others else ""
-                yield f"# {_assignment(key, first)}  # {labels[first]}{rest}"
+                comment = [labels[first]] if _needs_label(first, labels) else []
+                comment += [f"or {_alternatives(labels, others)}"] if others else []
+                yield f"# {_assignment(key, first)}" + (f"  # {'; '.join(comment)}" if comment else "")
             written.add(key)
 
 
@@ -86,10 +87,13 @@ def _choices(question: Question, section: str) -> dict[Key, dict[Value, str]]:
 
 
 def _alternatives(labels: dict[Value, str], values: Sequence[Value]) -> str:
-    def described(value: Value) -> str:
-        return _toml(value) if labels[value] in (value, _toml(value)) else f"{_toml(value)} ({labels[value]})"
+    return " or ".join(
+        _toml(value) + (f" ({labels[value]})" if _needs_label(value, labels) else "") for value in values
+    )
 
-    return " or ".join(map(described, values))
+
+def _needs_label(value: Value, labels: dict[Value, str]) -> bool:
+    return labels[value] not in (value, _toml(value))
 
 
 def _assignment(key: Key, value: Value) -> str:

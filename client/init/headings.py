@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from functools import cache
+from itertools import combinations
 
 from common.clinical.cells import plain
 from common.clinical.columns import COLUMNS, ON_REQUEST
@@ -60,6 +61,10 @@ NUMBER_OF = "(?:(?:number|num|no|n)(?:of)?)?"
 TAKEN = "(?:total|taken|examined|sampled)"
 GLEASON = "gleason(?:patterns?|grade)?"
 TREATED = "(?:treatment|surgery|operation|(?:radical)?prostatectomy|rarp|rp)"
+LABELS = {
+    "epe": "epe|ece|extra(?:capsular|prostatic)(?:extension|spread)|capsularpenetration",
+    "svi": "svi|(?:sv|seminalvesicles?)(?:invasion|involvement)|invasion(?:of)?seminalvesicles?",
+}
 Names = dict[Source | None, str]  # our column, by the header's source
 
 
@@ -82,8 +87,7 @@ def _either(before: str, after: str) -> Names:
 
 # Matched against a header in lower case and without its punctuation.
 TOPICS: dict[str, Names] = {
-    "(?:epe|ece|extra(?:capsular|prostatic)(?:extension|spread)|capsularpenetration){1,2}": _finding("epe"),
-    "(?:svi|(?:sv|seminalvesicles?)(?:invasion|involvement)|invasion(?:of)?seminalvesicles?){1,2}": _finding("svi"),
+    **{f"(?:{spelling}){{1,2}}": _finding(label) for label, spelling in LABELS.items()},
     "age(?:at(?:index|treatment))?y?": _anywhere("age"),
     "race": {None: "race"},
     "(?:i|t|total|serum)?psa(?:lab)?|prostatespecificantigen(?:psa)?": _before_treatment("psa"),
@@ -160,6 +164,13 @@ def names_an_exam(header: str) -> bool:
 def names_an_operation(header: str) -> bool:
     """Such as the date of surgery, or the PSA before it."""
     return re.search(r"surgery|operation|prostatectomy|pre ?op|\b(?:ra)?rp\b", plain(header)) is not None
+
+
+def mentions(label: str, header: str) -> bool:
+    """Whether some run of the header's words spells EPE or SVI, whatever else it says."""
+    words = re.findall(r"[^\W_]+", header[:MAX_HEADER].casefold())
+    runs = ("".join(words[start:stop]) for start, stop in combinations(range(len(words) + 1), 2))
+    return any(re.fullmatch(LABELS[label], run) for run in runs)
 
 
 def source_in(description: str) -> Source | None:

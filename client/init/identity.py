@@ -18,7 +18,7 @@ NUMBER_ROWS = Option("there is none; number the rows", {Key.data("number_rows"):
 
 def settle_identity(columns: Sequence[Column], image_ids: Collection[str], draft: Draft) -> Column | None:
     """The column of patient IDs, if there is one. `image_ids` are the names under which images were found."""
-    named = [column for column in columns if id_rank(column.header) and column.filled]
+    named = [column for column in columns if id_rank(column.header) and (column.filled or not column.cells)]
     unnamed = [column for column in columns if column not in named and _could_be_ids(column)]
     sure = _best_ranked(_naming_the_images([*named, *unnamed], image_ids) or named)
     if len(sure) == 1:

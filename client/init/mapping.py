@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from client.init.grades import GRADES, settle_grades
-from client.init.headings import Meaning, Source, names_an_operation, source_in
+from client.init.headings import LABELS, Meaning, Source, mentions, names_an_operation, source_in
 from client.init.outcomes import is_time, settle_disease_free, settle_times
 from client.init.questions import Draft, Key, Option, Question, quoted
 from client.init.survey import Column
@@ -42,6 +42,8 @@ def map_columns(columns: Sequence[Column], draft: Draft) -> None:
     for name, rivals in candidates.items():
         _choose(name, rivals, draft)
     _settle_stages(stages, draft)
+    for label in LABELS:
+        _look_further(label, columns, draft)
     _settle_nodes([column for meaning, column in found if meaning.open and meaning.name in NODES], draft)
     has_surgery = any(m.name in HINTS_OF_SURGERY or names_an_operation(column.header) for m, column in found)
     settle_grades(grades, has_surgery, draft)
@@ -102,6 +104,22 @@ def _possible_stages(meaning: Meaning, column: Column) -> Sequence[str]:
     if prefixes == {"c"} or any(cell.casefold().endswith("1c") for cell in column.filled):  # There is no pT1.
         return ["clinical_t"]
     return list(STAGES)
+
+
+def _look_further(label: str, columns: Sequence[Column], draft: Draft) -> None:
+    """With no sure column for EPE or SVI, offer those that mention it among words that we do not know."""
+    names = {f"{label}_pathology": "from pathology", f"{label}_mri": "as read on MRI"}
+    if not {*draft.settings, *draft.open_keys}.isdisjoint(map(Key.column, (label, "pathological_t", *names))):
+        return
+    choices = {
+        f"{quoted(column.header)}, {source}": {name: column}
+        for column in columns
+        if column.filled and mentions(label, column.header)
+        for name, source in names.items()
+        if may_fit(name, column)
+    }
+    if choices:
+        confirm(f"Which column is {label.upper()}?", choices, draft)
 
 
 def _settle_nodes(unstated: Sequence[Column], draft: Draft) -> None:

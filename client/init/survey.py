@@ -56,7 +56,7 @@ def survey_table(path: Path, draft: Draft) -> list[Column]:
         if cells.plain(header) not in repeated:
             description = " ".join(row[place] for row in sheet.comments if place < len(row))
             columns.append(Column(header, [line.cells[place] for line in lines[len(extra) :]], description))
-        elif _is_known(header) and header not in sheet.header[:place]:
+        elif _is_known(header) and cells.plain(header) not in map(cells.plain, sheet.header[:place]):
             draft.remarks.append(f"Two columns are named {quoted(header)}; rename one, and run this again.")
             own_name = cells.plain(header).replace(" ", "_")
             if meaning_of(own_name) == Meaning(own_name):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import charset_normalizer
 
 from common.clinical.cells import plain
-from common.clinical.workbook import Grid, Merge, read_workbook
+from common.clinical.grid import Grid, Merge
 from common.errors import UserError
 
 MAX_BYTES = 100_000_000  # of a CSV file, or of an xlsx file unpacked
@@ -60,8 +60,13 @@ class Sheet:
         return places[0] if places else None
 
 
-def find_sheets(path: Path, headers: Sequence[str], skip_rows: int = 0, names: Sequence[str] = ()) -> list[Sheet]:
-    """Each visible sheet, or each of `names`, from its first row that has one of the `headers`."""
+def find_sheets(
+    path: Path, headers: Sequence[str], skip_rows: int = 0, names: Sequence[str] = (), numbered: bool = False
+) -> list[Sheet]:
+    """Each visible sheet, or each of `names`, from its first row that has one of the `headers`.
+
+    They are those of the patients' IDs, unless the rows are `numbered`.
+    """
     wanted = set(map(plain, headers))
 
     def has_header(row: list[str]) -> bool:
@@ -76,8 +81,11 @@ def find_sheets(path: Path, headers: Sequence[str], skip_rows: int = 0, names: S
     if sheets and not headless:
         return sheets
     where = f"Sheet {headless[0]!r} of {path}" if headless else str(path)
+    visible = " on a visible sheet" if _is_workbook(path) and not names else ""
+    if numbered:
+        raise UserError(f"{where} has no header row with a column that is read{visible}; map one in [data.columns].")
     raise UserError(
-        f"{where} has no header row with {headers[0]!r}{' on a visible sheet' if _is_workbook(path) else ''}. "
+        f"{where} has no header row with {headers[0]!r}{visible}. "
         'Name the column of patient IDs in the site\'s config: [data.columns] patient = "..."'
     )
 
@@ -128,6 +136,8 @@ def _is_workbook(path: Path) -> bool:
 
 
 def _chosen(path: Path, names: Sequence[str]) -> list[Grid]:
+    from common.clinical.workbook import read_workbook  # openpyxl is slow to import.
+
     grids = {grid.name: grid for grid in read_workbook(path, MAX_BYTES)}
     if unknown := [name for name in names if name not in grids]:
         raise UserError(f"{path} has no sheet {unknown[0]!r}. Its sheets are: {', '.join(map(repr, grids))}.")

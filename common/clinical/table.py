@@ -114,7 +114,7 @@ def read_table(path: Path, layout: Layout, psa_history: Path | None = None) -> T
     """Raises a UserError for what the admin must settle first. All else that is wrong is listed in the result."""
     id_header = None if layout.number_rows else layout.columns.get("patient", "patient")
     known = [id_header] if id_header else [*filter(None, layout.columns.values()), *layout.covariates, *columns.COLUMNS]
-    sheets = find_sheets(path, known, layout.skip_rows, layout.sheets)
+    sheets = find_sheets(path, known, layout.skip_rows, layout.sheets, layout.number_rows)
     sheet = stacked(sheets) if layout.sheets else sheets[0]
     places = _places(sheet, layout)
     numbers = [place for name, place in places.items() if name in (*columns.NUMBERS, *layout.covariates)]

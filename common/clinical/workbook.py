@@ -2,57 +2,38 @@
 
 import warnings
 import zipfile
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, NamedTuple
-from xml.etree import ElementTree
+from typing import Any
+from xml.etree.ElementTree import Element
+
+import openpyxl
+from openpyxl.utils import range_boundaries
+from openpyxl.worksheet._reader import FORMULA_TAG, VALUE_TAG, WorkSheetParser
 
 from common.clinical.cells import UNSAVED_FORMULA
+from common.clinical.grid import Grid, Merge
 from common.errors import UserError
 
-XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
-ROW = f"{XML}row"
-MERGE = f"{XML}mergeCell"
-FORMULA = f"{XML}f"
-VALUE = f"{XML}v"
 
+class _Parser(WorkSheetParser):  # type: ignore[misc]
+    """openpyxl's public readers give a formula or its value, but not both, and fill out a sheet to its far corner."""
 
-class Merge(NamedTuple):
-    """A block of cells that shows one value. Rows and columns count from 1, and both ends belong to it."""
+    def __init__(self, source: Any, sheet: Any) -> None:
+        book = sheet.parent
+        super().__init__(source, sheet._shared_strings, True, book.epoch, book._date_formats)
+        self.formulas: dict[tuple[int, int], str | None] = {}  # the saved value, by row and column
 
-    left: int
-    top: int
-    right: int
-    bottom: int
-
-
-@dataclass(frozen=True)
-class Grid:
-    """One sheet of a workbook, or a CSV file under one delimiter."""
-
-    rows: Iterable[tuple[int, list[str]]]  # those that are not empty, numbered as a spreadsheet does
-    name: str | None = None
-    hidden: bool = False
-    merges: Sequence[Merge] = ()
-    hidden_rows: frozenset[int] = frozenset()
-
-
-@dataclass
-class _Markup:
-    """What openpyxl's streaming reader passes over."""
-
-    height: int = 0  # to the last cell that holds something; formatting alone can reach the sheet's edge
-    width: int = 0
-    formulas: dict[tuple[int, int], str | None] = field(default_factory=dict)  # the saved value, by row and column
-    merges: list[Merge] = field(default_factory=list)
-    hidden_rows: set[int] = field(default_factory=set)
+    def parse_cell(self, element: Element) -> Any:
+        cell = super().parse_cell(element)
+        if element.find(FORMULA_TAG) is not None:
+            saved = element.findtext(VALUE_TAG)
+            may_be_empty = element.get("t") == "str"
+            self.formulas[cell["row"], cell["column"]] = saved if saved or may_be_empty else None
+        return cell
 
 
 def read_workbook(path: Path, max_bytes: int) -> list[Grid]:
     """Every sheet, in the workbook's order."""
-    import openpyxl
-
     try:
         with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
             archive = zipfile.ZipFile(file)
@@ -68,54 +49,32 @@ def read_workbook(path: Path, max_bytes: int) -> list[Grid]:
 
 def _grid(sheet: Any, never_calculated: bool) -> Grid:
     with sheet._get_source() as source:
-        markup = _markup(source)
-    values = sheet.iter_rows(max_row=markup.height or 1, max_col=markup.width or 1, values_only=True)
-    rows = {number: list(map(_text, row)) for number, row in enumerate(values, 1) if row.count(None) < len(row)}
+        parser = _Parser(source, sheet)
+        texts = {
+            number: {cell["column"]: _text(cell["value"]) for cell in cells if cell["value"] is not None}
+            for number, cells in parser.parse()
+        }
     # A program that writes formulas without working them out saves either no value or a 0 for each.
-    only_zeros = never_calculated and set(markup.formulas.values()) == {"0"}
-    for (number, column), saved in markup.formulas.items():
+    only_zeros = never_calculated and set(parser.formulas.values()) == {"0"}
+    for (number, column), saved in parser.formulas.items():
         if saved is None or only_zeros:
-            rows.setdefault(number, [""] * markup.width)[column - 1] = UNSAVED_FORMULA
-    filled = [(number, row) for number, row in sorted(rows.items()) if any(row)]
-    return Grid(filled, sheet.title, sheet.sheet_state != "visible", markup.merges, frozenset(markup.hidden_rows))
+            texts[number][column] = UNSAVED_FORMULA
 
-
-def _markup(source: IO[bytes]) -> _Markup:
-    from openpyxl.utils import range_boundaries
-
-    markup = _Markup()
-    number = 0
-    for _, element in ElementTree.iterparse(source):
-        if element.tag == ROW:
-            number = int(element.get("r", number + 1))
-            _note_row(markup, number, element)
-            element.clear()
-        elif element.tag == MERGE:
-            markup.merges.append(Merge(*range_boundaries(element.attrib["ref"])))
-    return markup
-
-
-def _note_row(markup: _Markup, number: int, row: ElementTree.Element) -> None:
-    if row.get("hidden") in ("1", "true"):
-        markup.hidden_rows.add(number)
-    filled = [(position, cell) for position, cell in enumerate(row, 1) if len(cell)]
-    if filled:
-        markup.height = number
-        markup.width = max(markup.width, _column(*filled[-1]))
-    for position, cell in filled:
-        if cell[0].tag == FORMULA:
-            saved = cell.findtext(VALUE)
-            may_be_empty = cell.get("t") == "str"
-            markup.formulas[number, _column(position, cell)] = saved if saved or may_be_empty else None
-
-
-def _column(position: int, cell: ElementTree.Element) -> int:
-    from openpyxl.utils import coordinate_to_tuple
-
-    return int(coordinate_to_tuple(cell.attrib["r"])[1]) if "r" in cell.attrib else position
+    filled = {number: row for number, row in texts.items() if any(row.values())}
+    width = max((column for row in filled.values() for column, text in row.items() if text), default=0)
+    rows = ((number, [row.get(column, "") for column in range(1, width + 1)]) for number, row in filled.items())
+    blocks = parser.merged_cells.mergeCell if parser.merged_cells else ()
+    hidden_rows = (int(number) for number, row in parser.row_dimensions.items() if row.get("hidden") in ("1", "true"))
+    return Grid(
+        rows,
+        sheet.title,
+        hidden=sheet.sheet_state != "visible",
+        merges=[Merge(*range_boundaries(block.ref)) for block in blocks],
+        hidden_rows=frozenset(hidden_rows),
+    )
 
 
 def _text(value: object) -> str:
-    text = "" if value is None else str(value).strip()
+    text = str(value).strip()
     # A zero after three decimals keeps a true number such as 1.234 from looking like thousands.
     return f"{text}0" if isinstance(value, float) and text[-4:-3] == "." else text

@@ -160,6 +160,11 @@ def test_codes_that_are_left_open_stop_the_check_until_one_line_is_uncommented(t
     assert [(p.epe_mri, p.race) for p in patients(tmp_path)] == [(True, None), (False, None)]
 
 
+def test_a_label_among_unknown_words_is_a_question(tmp_path):
+    init(tmp_path, "MRN,EPE (reader A),EPE (consensus),Recent\n1,0,3,1", '"EPE (consensus)", as read on MRI')
+    assert patients(tmp_path)[0].epe_mri is True
+
+
 def test_one_odd_cell_does_not_unmap_its_column(tmp_path):
     init(tmp_path, "MRN,PSA,SVI\n1,4,no\n2,pending,pending\n3,6,yes", None)
     assert [(p.psa, p.svi) for p in patients(tmp_path)] == [(4, False), (None, None), (6, True)]

@@ -186,6 +186,8 @@ def test_units_rules_and_footnotes_are_no_patients(tmp_path):
 def test_rows_are_numbered_where_there_is_no_column_of_ids(tmp_path):
     table = read(tmp_path, "Cohort\nAge,PSA\n61,4\n\n61,4\nMean,4", number_rows=True)
     assert table.patients == (Patient("1", age=61, psa=4), Patient("2", age=61, psa=4))
+    with pytest.raises(UserError, match="no header row with a column that is read"):
+        read(tmp_path, "a,b\n1,2", number_rows=True)
 
 
 def test_conflicting_and_nameless_rows_are_listed(tmp_path):
