@@ -1,5 +1,6 @@
 """The `client` command. Imports wait until a command needs them, so that help comes at once."""
 
+import gc
 import os
 import sys
 from enum import StrEnum
@@ -59,6 +60,7 @@ def check(
     config = _config(site)
     from client.check_report import run_check
 
+    gc.freeze()  # The collector would otherwise search every loaded module again, while it runs and at exit.
     run_check(config, study, as_json)
 
 
