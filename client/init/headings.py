@@ -145,6 +145,7 @@ ID_HEADERS = {
     ),
     IdRank.SOME_ID: f"(?:case|study|sample)?{ID}|case|.*accession{ID}?",
 }
+OWN_NAMES = {name.replace("_", ""): name for name in (*COLUMNS, *ON_REQUEST)}
 EXAM_ID = f"(?:study|exam|scan){ID}|accession{ID}?"
 
 
@@ -183,11 +184,17 @@ def source_in(description: str) -> Source | None:
 @cache
 def meaning_of(header: str) -> Meaning | None:
     """None for a header that is none of ours, and for IDs."""
-    if header in (*COLUMNS, *ON_REQUEST):
-        return None if header == "patient" else Meaning(header)
     word = squeezed(header)
-    own = [name for name in (*COLUMNS[1:], *ON_REQUEST) if name.replace("_", "") == word]
-    return _topic(word) or _outcome(word) or (Meaning(own[0]) if own else None)
+    outcome = _outcome(word)
+    if outcome and not outcome.open:  # With a unit, "recurrence" is a time.
+        return outcome
+    own = own_name(header)
+    return _topic(word) or outcome or (Meaning(own) if own and own != "patient" else None)
+
+
+def own_name(header: str) -> str | None:
+    """The one of our column names that it is, in any case and punctuation."""
+    return OWN_NAMES.get(squeezed(header))
 
 
 def _topic(word: str) -> Meaning | None:

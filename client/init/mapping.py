@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from client.init.grades import GRADES, settle_grades
-from client.init.headings import LABELS, Meaning, Source, mentions, names_an_operation, source_in
+from client.init.headings import LABELS, Meaning, Source, mentions, names_an_operation, own_name, source_in
 from client.init.outcomes import is_time, settle_disease_free, settle_times
 from client.init.questions import Draft, Key, Option, Question, quoted
 from client.init.survey import Column
@@ -29,6 +29,8 @@ def map_columns(columns: Sequence[Column], draft: Draft) -> None:
     """The column of IDs is settled already."""
     taken = draft.section("data.columns").values()
     found = [(c.meaning, c) for c in columns if c.meaning and c.filled and c.header not in taken]
+    if _is_in_our_terms(found, draft):
+        found = [(Meaning(meaning.name), column) for meaning, column in found]
     disease_free = [(meaning, column) for meaning, column in found if meaning.disease_free]
     found = [pair for pair in found if pair not in disease_free]
     times = [(meaning, column) for meaning, column in found if is_time(meaning)]
@@ -57,6 +59,14 @@ def map_columns(columns: Sequence[Column], draft: Draft) -> None:
     _keep_unread(columns, draft)
 
 
+def _is_in_our_terms(found: Found, draft: Draft) -> bool:
+    """Whether it was made for us, so that a plain `gleason` is the biopsy's. Its specimens must then have their own."""
+    names = {own_name(column.header) for _, column in found}
+    has_specimen_grade = any(f"specimen_{grade}" in names for grade in GRADES)
+    has_our_ids = own_name(str(draft.settings.get(Key.column("patient")))) == "patient"
+    return has_our_ids and None not in names and (has_specimen_grade or names.isdisjoint(SURGICAL))
+
+
 def _mapped(columns: Sequence[Column], draft: Draft) -> dict[str, Column]:
     by_header = {column.header: column for column in columns}
     return {name: by_header[str(header)] for name, header in draft.section("data.columns").items() if header}
@@ -75,7 +85,7 @@ def _settle_stages(stages: Found, draft: Draft) -> None:
     doubtful = []
     for meaning, column in stages:
         names = [name for name in _possible_stages(meaning, column) if fits(read_as(name, column))]
-        may_be_codes = column.header not in STAGES and all(cells.whole(cell).isdigit() for cell in column.filled)
+        may_be_codes = not own_name(column.header) and all(cells.whole(cell).isdigit() for cell in column.filled)
         if len(names) == 1 and not may_be_codes:
             candidates[names[0]].append(column)
         elif names:

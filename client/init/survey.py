@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
-from client.init.headings import Meaning, id_rank, meaning_of
+from client.init.headings import Meaning, id_rank, meaning_of, own_name
 from client.init.questions import Draft, Key, Option, Question, quoted, sample_line
 from common.clinical import cells
 from common.clinical.rows import patient_lines
@@ -58,9 +58,8 @@ def survey_table(path: Path, draft: Draft) -> list[Column]:
             columns.append(Column(header, [line.cells[place] for line in lines[len(extra) :]], description))
         elif _is_known(header) and cells.plain(header) not in map(cells.plain, sheet.header[:place]):
             draft.remarks.append(f"Two columns are named {quoted(header)}; rename one, and run this again.")
-            own_name = cells.plain(header).replace(" ", "_")
-            if meaning_of(own_name) == Meaning(own_name):
-                draft.settings[Key.column(own_name)] = ""
+            if (name := own_name(header)) and name != "patient":
+                draft.settings[Key.column(name)] = ""
     return [column for column in columns if column.header]
 
 

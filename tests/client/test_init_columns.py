@@ -11,6 +11,7 @@ from client.config import read_config
 from client.init.draft import write_config
 from client.init.headings import Open, meaning_of
 from client.patients import read_patients
+from common.clinical.columns import COLUMNS, ON_REQUEST
 from common.clinical.patient import Gleason
 from common.errors import UserError
 from tests.studies import COMMANDS, replace_in
@@ -86,6 +87,18 @@ def test_a_grade_of_no_stated_source_is_never_the_biopsys_without_asking(tmp_pat
 def test_a_gleason_score_is_in_doubt_where_the_table_tells_of_surgery(tmp_path, other, answers):
     init(tmp_path, f"MRN,Gleason,{other}\n1,3+4,{1 if answers else 60}", *answers)
     assert patients(tmp_path)[0].grade_group == (None if answers else 2)
+
+
+@pytest.mark.parametrize("case", [str.lower, str.upper])
+@pytest.mark.parametrize(("other", "answers"), [("epe", []), ("margin", [None])])
+def test_our_own_names_mean_the_biopsy_unless_a_specimens_grade_is_missing(tmp_path, case, other, answers):
+    init(tmp_path, case(f"patient,gleason,grade_group,{other}\n1,3+4,2,1"), *answers)
+    assert patients(tmp_path)[0].grade_group == (None if answers else 2)
+
+
+def test_every_name_of_ours_means_itself():
+    names = [name for name in (*COLUMNS, *ON_REQUEST) if name != "patient"]
+    assert [meaning_of(name).name for name in names] == names
 
 
 def test_grades_that_agree_are_one_question_and_those_that_differ_are_two(tmp_path):
