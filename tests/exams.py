@@ -6,7 +6,7 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
-from pydicom.uid import RTStructureSetStorage, generate_uid
+from pydicom.uid import MRImageStorage, RTStructureSetStorage, SegmentationStorage, generate_uid
 
 from client.check import check
 from client.config import read_config
@@ -71,49 +71,117 @@ def assert_same(found, image):
         assert found.TransformIndexToPhysicalPoint(corner) == pytest.approx(place, abs=0.01)
 
 
-def write_rtstruct(path, slices, rings, frame=None, refers_to=None):
-    """`rings` gives each structure's circles as (x, y, radius), drawn on every slice within 10 mm of z = 0."""
-    first = pydicom.dcmread(slices[0])
-    data = pydicom.Dataset()
-    data.file_meta = pydicom.FileMetaDataset()
-    data.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
-    data.SOPClassUID, data.SOPInstanceUID, data.SeriesInstanceUID = (
-        RTStructureSetStorage,
-        generate_uid(),
-        generate_uid(),
-    )
-    data.PatientID, data.StructureSetROISequence, data.ROIContourSequence = first.PatientID, [], []
-    heights = [z for file in slices if abs(z := pydicom.dcmread(file).ImagePositionPatient[2]) <= 10]
-    turn = np.linspace(0, 2 * np.pi, 60, endpoint=False)
+def save(folder, name, image):
+    (folder / name).parent.mkdir(exist_ok=True)
+    sitk.WriteImage(image, folder / name)
 
-    def item(**tags):
-        made = pydicom.Dataset()
-        made.update(tags)
-        return made
 
-    image = item(ReferencedSOPClassUID=refers_to or first.SOPClassUID, ReferencedSOPInstanceUID=generate_uid())
-    for number, (name, circles) in enumerate(rings.items(), 1):
-        roi = item(ROINumber=number, ROIName=name, ReferencedFrameOfReferenceUID=frame or first.FrameOfReferenceUID)
-        data.StructureSetROISequence.append(roi)
-        points = [
-            np.c_[x + r * np.cos(turn), y + r * np.sin(turn), 0 * turn + z] for z in heights for x, y, r in circles
-        ]
-        contours = [
-            item(
-                ContourGeometricType="CLOSED_PLANAR",
-                ContourData=p.round(3).ravel().tolist(),
-                ContourImageSequence=[image],
-            )
-            for p in points
-        ]
-        data.ROIContourSequence.append(item(ReferencedROINumber=number, ContourSequence=contours))
+def ml(mask, digits=1):
+    return round(np.count_nonzero(sitk.GetArrayViewFromImage(mask)) * np.prod(mask.GetSpacing()) / 1000, digits)
+
+
+def item(**tags):
+    made = pydicom.Dataset()
+    made.update(tags)
+    return made
+
+
+def _save_beside(path, first, **tags):
+    """As an object of the exam whose slice is `first`."""
+    own = {"SOPInstanceUID": generate_uid(), "SeriesInstanceUID": generate_uid()}
+    data = item(**{"PatientID": first.PatientID, "StudyInstanceUID": first.StudyInstanceUID, **own, **tags})
     path.parent.mkdir(parents=True, exist_ok=True)
-    data.save_as(path, enforce_file_format=True)
+    data.save_as(path, implicit_vr=True, little_endian=True, enforce_file_format=True)
+
+
+def circle(x, y, z, radius):
+    turn = np.linspace(0, 2 * np.pi, 60, endpoint=False)
+    return np.c_[x + radius * np.cos(turn), y + radius * np.sin(turn), 0 * turn + z]
+
+
+def write_contours(path, slices, structures, frame=None, refers_to=MRImageStorage, **tags):
+    """An RTSTRUCT. `structures` gives each one's polygons, as (point, axis) in millimetres."""
+    first = pydicom.dcmread(slices[0])
+    image = item(ReferencedSOPClassUID=refers_to, ReferencedSOPInstanceUID=generate_uid())
+    rois, drawn = [], []
+    for number, (name, polygons) in enumerate(structures.items(), 1):
+        rois.append(
+            item(ROINumber=number, ROIName=name, ReferencedFrameOfReferenceUID=frame or first.FrameOfReferenceUID)
+        )
+        closed = {"ContourGeometricType": "CLOSED_PLANAR", "ContourImageSequence": [image]}
+        contours = [item(ContourData=np.round(polygon, 3).ravel().tolist(), **closed) for polygon in polygons]
+        drawn.append(item(ReferencedROINumber=number, ContourSequence=contours))
+    _save_beside(
+        path, first, SOPClassUID=RTStructureSetStorage, StructureSetROISequence=rois, ROIContourSequence=drawn, **tags
+    )
+
+
+def write_rtstruct(path, slices, rings, **options):
+    """`rings` gives each structure's circles as (x, y, radius), drawn on every slice within 10 mm of z = 0."""
+    heights = [z for file in slices if abs(z := pydicom.dcmread(file).ImagePositionPatient[2]) <= 10]
+    circles = {name: [circle(x, y, z, r) for z in heights for x, y, r in own] for name, own in rings.items()}
+    write_contours(path, slices, circles, **options)
+
+
+def write_seg(path, slices, segments, refers_to=MRImageStorage, **measures):
+    """A SEG of axial masks by name, without their empty frames. `measures` are its slices' thickness and spacing."""
+    first = pydicom.dcmread(slices[0])
+    source = item(ReferencedSOPClassUID=refers_to, ReferencedSOPInstanceUID=first.SOPInstanceUID)
+    code = [item(CodeValue="41216001", CodingSchemeDesignator="SCT", CodeMeaning="Prostate")]
+    kinds = {"SegmentedPropertyCategoryCodeSequence": code, "SegmentedPropertyTypeCodeSequence": code}
+    described, frames, pixels = [], [], []
+    for number, (name, mask) in enumerate(segments.items(), 1):
+        described.append(item(SegmentNumber=number, SegmentLabel=name, SegmentAlgorithmType="MANUAL", **kinds))
+        for z, plane in enumerate(sitk.GetArrayFromImage(mask)):
+            if plane.any():
+                position = np.round(mask.TransformIndexToPhysicalPoint((0, 0, z)), 4).tolist()
+                pixels.append(plane > 0)
+                frames.append(
+                    item(
+                        PlanePositionSequence=[item(ImagePositionPatient=position)],
+                        SegmentIdentificationSequence=[item(ReferencedSegmentNumber=number)],
+                        FrameContentSequence=[item(DimensionIndexValues=[number, z + 1])],
+                    )
+                )
+    shared = item(
+        PixelMeasuresSequence=[item(PixelSpacing=list(mask.GetSpacing()[1::-1]), **measures)],
+        PlaneOrientationSequence=[item(ImageOrientationPatient=[1, 0, 0, 0, 1, 0])],
+    )
+    dimensions = {"ReferencedSegmentNumber": "SegmentIdentification", "ImagePositionPatient": "PlanePosition"}
+    _save_beside(
+        path,
+        first,
+        SOPClassUID=SegmentationStorage,
+        FrameOfReferenceUID=first.FrameOfReferenceUID,
+        SegmentationType="BINARY",
+        SegmentSequence=described,
+        ReferencedSeriesSequence=[item(SeriesInstanceUID=first.SeriesInstanceUID, ReferencedInstanceSequence=[source])],
+        DimensionIndexSequence=[
+            item(DimensionIndexPointer=keyword, FunctionalGroupPointer=f"{group}Sequence")
+            for keyword, group in dimensions.items()
+        ],
+        SharedFunctionalGroupsSequence=[shared],
+        PerFrameFunctionalGroupsSequence=frames,
+        NumberOfFrames=len(frames),
+        Rows=mask.GetHeight(),
+        Columns=mask.GetWidth(),
+        SamplesPerPixel=1,
+        PhotometricInterpretation="MONOCHROME2",
+        BitsAllocated=1,
+        BitsStored=1,
+        HighBit=0,
+        PixelRepresentation=0,
+        PixelData=pydicom.pixels.pack_bits(np.array(pixels, np.uint8)),
+    )
+
+
+def site_config(folder, rows="patient,epe\np,1", more="", **paths):
+    (folder / "table.csv").write_text(rows)
+    lines = [f"{key} = {json.dumps(str(value))}" for key, value in {"table": "table.csv", "t2": "mri", **paths}.items()]
+    (folder / "site.toml").write_text("\n".join(['name = "site"', "[data]", *lines, more]))
+    return read_config(folder / "site.toml")
 
 
 def checked(folder, rows="patient,epe\np,1", more="", study=None, **paths):
     """Each patient's row of `client check`."""
-    (folder / "table.csv").write_text(rows)
-    lines = [f"{key} = {json.dumps(str(value))}" for key, value in {"table": "table.csv", "t2": "mri", **paths}.items()]
-    (folder / "site.toml").write_text("\n".join(['name = "site"', "[data]", *lines, more]))
-    return {row["id"]: row for row in check(read_config(folder / "site.toml"), study)[0]["patients"]}
+    return {row["id"]: row for row in check(site_config(folder, rows, more, **paths), study)[0]["patients"]}

@@ -22,12 +22,13 @@ IMAGE_SUFFIXES = (".nii", ".nii.gz", ".mha", ".nrrd")
 T = TypeVar("T")
 
 SIDE = "(?:l|r|lt|rt|left|right)?"
+SEEN_ON = "mri?|t2w?|adc|pet|psma"
 # Matched against a whole name, in lower case and without its punctuation. A target volume such as
 # CTV_Prostate has a margin, so it is not the organ.
 SPELLINGS: dict[MaskKind, str] = {
     "prostate": "(?:whole)?(?:prostat[ea]?|gland|prostategland)|wg|glndprostate",
     "seminal_vesicle": f"{SIDE}(?:svs?|sem(?:inal)?ves(?:icles?)?|vesicles?|samenblasen?){SIDE}",
-    "lesion": r"(?:index)?(?:lesion|tumou?r|dil|gtv[a-z]*)s?\d*",
+    "lesion": rf"(?:index|{SEEN_ON})?(?:lesion|tumou?r|cancer|(?:cs)?pca|dil|gtv[a-z]*)s?\d*(?:{SEEN_ON}|reader\d)?",
 }
 ZONES = ("pz|peripheralzone(?:oftheprostate)?", "tz|cg|transition(?:al)?zone(?:oftheprostate)?|centralgland")
 MINOR_ZONES = "cz|centralzone(?:oftheprostate)?|afs|afms|anteriorfibromuscularstroma(?:oftheprostate)?"
@@ -47,7 +48,10 @@ class ScanSource:
     @property
     def picked(self) -> object:
         """With the files' content, all that decides its voxels."""
-        return self.stack and [frame.number for frame in self.stack.frames]
+        if self.stack is None:
+            return None
+        numbers = [frame.number for frame in self.stack.frames]
+        return (numbers, "inverted") if self.stack.series.inverted else numbers
 
     @property
     def frame_of_reference(self) -> str | None:
@@ -63,6 +67,7 @@ class MaskSource:
     selection: Selection = ()
     label_names: tuple[tuple[int, str], ...] = ()  # from an nnU-Net folder
     shared: bool = False  # whether the file holds another kind of mask too
+    lesion_selection: Selection = ()  # of a gland's label map: the config's lesions, which may be painted over it
 
     @property
     def is_dicom(self) -> bool:
@@ -70,7 +75,7 @@ class MaskSource:
 
     @property
     def picked(self) -> object:
-        return self.kind, self.selection, self.label_names, self.shared
+        return self.kind, self.selection, self.label_names, self.shared, *self.lesion_selection
 
 
 def config_key(image: ImageKey) -> str:
@@ -108,8 +113,14 @@ def named(kind: MaskKind, selection: Selection, structures: Mapping[T, tuple[int
 
     found = matching(SPELLINGS[kind])
     if kind == "prostate" and not found and all(map(matching, ZONES)):
-        return matching("|".join([*ZONES, MINOR_ZONES]))
+        return zones(structures)
     return found
+
+
+def zones(structures: Mapping[T, tuple[int, str]]) -> list[T]:
+    """Those of the numbered, named `structures` that are zones of the gland."""
+    pattern = "|".join([*ZONES, MINOR_ZONES])
+    return [key for key, (_, name) in structures.items() if re.fullmatch(pattern, _squeezed(name))]
 
 
 def _squeezed(name: str) -> str:

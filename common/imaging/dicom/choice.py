@@ -1,13 +1,13 @@
 """Pick a patient's exam, and its axial T2 and its ADC, from headers and never from folder names."""
 
 import math
-import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 
 from common.errors import ImageError
+from common.imaging.dicom import contrast
 from common.imaging.dicom.series import Series, Stack
 
 MAX_TILT_DEGREES = 45
@@ -48,28 +48,13 @@ def choose_adc(stacks: Sequence[Stack], t2: Series | None, override: str | None)
         raise ImageError("the exam has no ADC map; export it, or name its number under [data.adc_series] in the config")
     if len({stack.series.exam for stack in candidates}) > 1:
         raise ImageError("several exams have an ADC map; narrow the path, or name one under [data.adc_series]")
-    best = max(candidates, key=lambda stack: (_is_axial(stack), len(stack.frames) >= MIN_SLICES, _latest(stack)))
-    others = [stack for stack in candidates if stack.series.uid != best.series.uid]
-    notes = (
-        [f"chose the ADC {best.series.name} over {_listed(others)}; [data.adc_series] overrides that"] if others else []
-    )
+    best = max(candidates, key=_adc_rank)
+    notes = []
+    if others := [stack for stack in candidates if stack.series.uid != best.series.uid]:
+        notes.append(f"chose the ADC {best.series.name} over {_listed(others)}; [data.adc_series] overrides that")
+    if override is None and contrast.is_high_b(best.series):
+        notes.append(f"{best.series.name} has a high b-value; confirm that it is the ADC map and no diffusion image")
     return Choice(best.in_order(), tuple(notes))
-
-
-def _says(pattern: str) -> Callable[[Series], bool]:
-    """Whether a word of the description, or of the image type, matches."""
-    words = re.compile(rf"(?<![a-z])(?:{pattern})(?![a-z])")
-    return lambda series: bool(words.search(f"{series.description} {series.image_type}".casefold()))
-
-
-_says_t2 = _says("t2w?|t2[a-z]*[ft]se[a-z]*|axt2")
-_says_localiser = _says("loc|locali[sz]er|scout|survey|3.?pl(?:ane)?|t2loc")
-_says_diffusion = _says("diff|diffusion|dwi?|dti|[de]?adc|trace|tracew")
-_says_other_contrast = _says("map|t2map|mapping|dce|flair|mip|phase|projection")
-_says_fat_suppressed = _says("fs|fatsat|spair|spir|stir|tirm")
-_says_single_shot = _says("haste|ssfse|ssh")
-_says_adc = _says("d?adc|apparent diffusion coefficient")
-_says_exponential = _says("eadc|exp|exponential")
 
 
 def _is_axial(stack: Stack) -> bool:
@@ -79,17 +64,18 @@ def _is_axial(stack: Stack) -> bool:
 def _could_be_t2(stack: Stack) -> bool:
     """Whether nothing in the headers speaks against it. A 3D sequence can be cut axially whatever its plane."""
     series = stack.series
-    sequence = series.sequence.split()
     return (
         (_is_axial(stack) or len(stack.frames) >= MIN_3D_SLICES)
         and not (0 < series.echo_ms < MIN_T2_ECHO_MS or 0 < series.repetition_ms < MIN_T2_REPETITION_MS)
-        and not ("EP" in sequence or _says_diffusion(series) or _says_localiser(series) or _says_other_contrast(series))
+        and not (contrast.is_diffusion(series) or contrast.says_localiser(series) or contrast.is_other_contrast(series))
     )
 
 
 def _is_t2(stack: Stack) -> bool:
     return (
-        _could_be_t2(stack) and len(stack.frames) >= MIN_SLICES and (stack.series.echo_ms > 0 or _says_t2(stack.series))
+        _could_be_t2(stack)
+        and len(stack.frames) >= MIN_SLICES
+        and (stack.series.echo_ms > 0 or contrast.says_t2(stack.series))
     )
 
 
@@ -102,9 +88,9 @@ def _t2_rank(stack: Stack) -> tuple[object, ...]:
     series = stack.series
     return (
         len(stack.frames) >= MIN_SLICES,
-        not (_says_fat_suppressed(series) or "FS" in series.sequence.split()),
+        not (contrast.says_fat_suppressed(series) or "FS" in series.sequence.split()),
         _is_axial(stack),
-        not _says_single_shot(series),
+        not contrast.says_single_shot(series),
         min(series.rows * series.row_mm, series.columns * series.column_mm) <= MAX_PROSTATE_FIELD_MM,
         "DERIVED" not in series.image_type,
         len(stack.frames) < MIN_3D_SLICES,
@@ -114,7 +100,17 @@ def _t2_rank(stack: Stack) -> tuple[object, ...]:
 
 
 def is_adc(stack: Stack) -> bool:
-    return _says_adc(stack.series) and not _says_exponential(stack.series)
+    return contrast.is_adc_map(stack.series)
+
+
+def _adc_rank(stack: Stack) -> tuple[object, ...]:
+    return (
+        _is_axial(stack),
+        len(stack.frames) >= MIN_SLICES,
+        contrast.is_typed_adc(stack.series),
+        not contrast.is_high_b(stack.series),
+        _latest(stack),
+    )
 
 
 def _latest(stack: Stack) -> tuple[str, int, str]:

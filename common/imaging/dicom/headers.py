@@ -14,8 +14,9 @@ from pydicom.dataelem import RawDataElement
 from pydicom.multival import MultiValue
 from pydicom.tag import Tag
 
+from common.imaging.dicom.diffusion import B_VALUE_TAGS, b_value
 from common.imaging.dicom.series import Frame, Part, Series
-from common.imaging.dicom.skim import Unusual, skim
+from common.imaging.dicom.skim import Element, Skimmer, Unusual
 
 KINDS: dict[str, Any] = {
     uid.MRImageStorage: "mr",
@@ -29,22 +30,24 @@ SERIES_KEYWORDS = (
     *("SpecificCharacterSet", "PatientID", "StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"),
     *("StudyDate", "SeriesDate", "SeriesTime", "SeriesNumber", "SeriesDescription", "ProtocolName", "ImageType"),
     *("ScanningSequence", "ScanOptions", "EchoNumbers", "EchoTime", "RepetitionTime", "Manufacturer"),
-    *("MagneticFieldStrength", "Rows", "Columns", "PixelSpacing"),
+    *("MagneticFieldStrength", "Rows", "Columns", "PixelSpacing", "PhotometricInterpretation", "FrameType"),
+    *("EffectiveEchoTime", "EchoPlanarPulseSequence", "SpectrallySelectedSuppression", "AcquisitionContrast"),
 )
-SOP_CLASS, SYNTAX, INSTANCE, POSITION, COSINES = (
-    int(Tag(keyword))
-    for keyword in (
-        "MediaStorageSOPClassUID",
-        "TransferSyntaxUID",
-        "SOPInstanceUID",
-        "ImagePositionPatient",
-        "ImageOrientationPatient",
-    )
-)
-WANTED = {INSTANCE, POSITION, COSINES, *(int(Tag(keyword)) for keyword in SERIES_KEYWORDS)}
-LAST_TAG, LAST_META_TAG = max(WANTED), 0x0002FFFF
-UNUSUAL_SYNTAXES = (uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian)
-SKIMMED_BYTES, PREAMBLE_BYTES = 2**14, 132
+SYNTAX = int(Tag("TransferSyntaxUID"))
+META_CLASS = int(Tag("MediaStorageSOPClassUID"))
+SOP_CLASS = int(Tag("SOPClassUID"))
+INSTANCE = int(Tag("SOPInstanceUID"))
+POSITION = int(Tag("ImagePositionPatient"))
+COSINES = int(Tag("ImageOrientationPatient"))
+FRAME_COUNT = int(Tag("NumberOfFrames"))
+WANTED = {SOP_CLASS, INSTANCE, POSITION, COSINES, FRAME_COUNT, *B_VALUE_TAGS}
+WANTED |= {int(Tag(keyword)) for keyword in SERIES_KEYWORDS}
+LAST_TAG = max(WANTED)
+LAST_META_TAG = 0x0002FFFF
+UNUSUAL_SYNTAXES = ("", uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian)
+PREAMBLE_BYTES = 132
+# With no preamble, a file starts at its meta group, or at its data set.
+BARE_STARTS = (b"\x02\x00\x00\x00UL", b"\x02\x00\x01\x00OB", b"\x02\x00\x02\x00UI", b"\x02\x00\x10\x00UI", b"\x08\x00")
 
 
 def read_headers(files: Sequence[str]) -> list[Part]:
@@ -62,44 +65,65 @@ def read_headers(files: Sequence[str]) -> list[Part]:
 
 def _frames(file: str) -> list[tuple[Series, Frame]]:
     with open(file, "rb", buffering=0) as stream:  # noqa: PTH123  (A Path for each file would cost a tenth more.)
-        start = stream.read(SKIMMED_BYTES)
-    if start[:PREAMBLE_BYTES].endswith(b"DICM"):
+        skimmer = Skimmer(stream)
+        if skimmer.window[:PREAMBLE_BYTES].endswith(b"DICM"):
+            skimmer.at = PREAMBLE_BYTES
+        elif not skimmer.window.startswith(BARE_STARTS):
+            # A stray file is passed over, but one named as a slice must read as one.
+            if file.lower().endswith((".dcm", ".ima")):
+                raise ValueError
+            return []
         with suppress(Unusual):
-            return _skimmed(file, start)
-    elif not start.startswith(b"\x08\x00"):  # as a data set does that has no preamble
-        # A stray file is passed over, but one named as a slice must read as one.
-        if file.lower().endswith((".dcm", ".ima")):
-            raise ValueError
-        return []
+            return _skimmed(file, skimmer)
+    return _parsed(file)
+
+
+def _parsed(file: str) -> list[tuple[Series, Frame]]:
     header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
-    kind, found = KINDS.get(header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID), []
-    for number, flat in enumerate(frame_headers(header) if kind == "mr" else [header] if kind else []):
+    kind = KINDS.get(header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID)
+    if kind is None:
+        return []
+    found = []
+    for number, flat in enumerate(frame_headers(header) if kind == "mr" else [header]):
         places = (_floats(flat.get("ImagePositionPatient"), 3), _floats(flat.get("ImageOrientationPatient"), 6))
-        found.append((_series(kind, flat), Frame(file, number, str(header.SOPInstanceUID), *places)))
+        found.append((_series(kind, flat), Frame(file, number, str(header.get("SOPInstanceUID") or ""), *places)))
     return found
 
 
-def _skimmed(file: str, start: bytes) -> list[tuple[Series, Frame]]:
+def _skimmed(file: str, skimmer: Skimmer) -> list[tuple[Series, Frame]]:
     """Nearly every file is a plain MR slice, and what it shares with an earlier one is not decoded again."""
-    meta, at = skim(start, PREAMBLE_BYTES, False, (SOP_CLASS, SYNTAX), LAST_META_TAG)
-    sop_class, syntax = (_text(meta.get(tag, b"")) for tag in (SOP_CLASS, SYNTAX))
+    meta = skimmer.skim((SYNTAX, META_CLASS), LAST_META_TAG, implicit=False)
+    if _take_text(meta, META_CLASS) == uid.MediaStorageDirectoryStorage:
+        return []
+    syntax = _take_text(meta, SYNTAX)
+    if syntax in UNUSUAL_SYNTAXES:
+        raise Unusual
+    implicit = syntax == uid.ImplicitVRLittleEndian
+    elements = skimmer.skim(WANTED, SOP_CLASS, implicit)
+    sop_class = _take_text(elements, SOP_CLASS)
     if sop_class and sop_class not in KINDS:
         return []
-    if sop_class != uid.MRImageStorage or syntax in UNUSUAL_SYNTAXES:
+    if sop_class != uid.MRImageStorage:
         raise Unusual
-    values, _ = skim(start, at, syntax == uid.ImplicitVRLittleEndian, WANTED, LAST_TAG)
-    instance, position, cosines = (_text(values.pop(tag, b"")) for tag in (INSTANCE, POSITION, COSINES))
-    places = (_floats(position.split("\\"), 3), _floats(cosines.split("\\"), 6))
-    return [(_plain_series(tuple(values.items())), Frame(file, 0, instance, *places))]
+    elements |= skimmer.skim(WANTED, LAST_TAG, implicit)
+    if _take_text(elements, FRAME_COUNT) not in ("", "1"):
+        raise Unusual
+    position = _floats(_take_text(elements, POSITION).split("\\"), 3)
+    cosines = _floats(_take_text(elements, COSINES).split("\\"), 6)
+    frame = Frame(file, 0, _take_text(elements, INSTANCE), position, cosines)
+    return [(_plain_series(tuple(elements.items())), frame)]
 
 
-def _text(value: bytes) -> str:
+def _take_text(elements: dict[int, Element], tag: int) -> str:
+    _, value = elements.pop(tag, (b"", b""))
     return value.decode("latin-1").rstrip("\0 ")
 
 
 @functools.lru_cache(maxsize=20_000)
-def _plain_series(shared: tuple[tuple[int, bytes], ...]) -> Series:
-    raw = (RawDataElement(Tag(tag), None, len(value), value, 0, True, True) for tag, value in shared)
+def _plain_series(shared: tuple[tuple[int, Element], ...]) -> Series:
+    raw = (
+        RawDataElement(Tag(tag), vr.decode() or None, len(value), value, 0, not vr, True) for tag, (vr, value) in shared
+    )
     return _series("mr", pydicom.Dataset({element.tag: element for element in raw}))
 
 
@@ -131,7 +155,11 @@ def _series(kind: Any, header: pydicom.Dataset) -> Series:
     if not text("SeriesInstanceUID") or (kind == "mr" and not number("Columns")):
         raise ValueError("the header is cut short")
     spacing, tesla = _floats(header.get("PixelSpacing"), 2) or (0, 0), number("MagneticFieldStrength")
-    enhanced = {"EP": text("EchoPlanarPulseSequence") == "YES", "FS": "FAT" in text("SpectrallySelectedSuppression")}
+    enhanced = {
+        "EP": text("EchoPlanarPulseSequence") == "YES",
+        "FS": "FAT" in text("SpectrallySelectedSuppression"),
+        "DW": text("AcquisitionContrast") == "DIFFUSION",
+    }
     return Series(
         kind,
         patient=text("PatientID"),
@@ -149,6 +177,8 @@ def _series(kind: Any, header: pydicom.Dataset) -> Series:
         repetition_ms=number("RepetitionTime"),
         manufacturer=text("Manufacturer"),
         tesla=tesla / 10_000 if tesla > 100 else tesla,  # Old GE scanners give gauss.
+        b_value=b_value(header),
+        inverted=text("PhotometricInterpretation") == "MONOCHROME1",
         rows=int(number("Rows")),
         columns=int(number("Columns")),
         row_mm=spacing[0],

@@ -11,11 +11,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from common.errors import ImageError
+from common.imaging.placement import Placement
 from common.imaging.separable import Floats
 
 COSINE_TOLERANCE = 1e-3
 GAP_TOLERANCE = 0.05  # of the slice spacing
 SHEAR_TOLERANCE_DEGREES = 1.0
+ECHO_TOLERANCE_MS = 2
 
 
 class Series(NamedTuple):
@@ -31,12 +33,14 @@ class Series(NamedTuple):
     number: int = 0
     description: str = ""
     image_type: str = ""
-    sequence: str = ""  # the scanning sequence and its options, such as "SE FS"
+    sequence: str = ""  # the scanning sequence and its options, such as "SE FS"; DW is diffusion
     echo: int = 0
     echo_ms: float = 0
     repetition_ms: float = 0
     manufacturer: str = ""
     tesla: float = 0
+    b_value: float = 0  # in s/mm2
+    inverted: bool = False  # MONOCHROME1, in which the lowest value is white
     rows: int = 0
     columns: int = 0
     row_mm: float = 0
@@ -83,6 +87,15 @@ class Stack:
         (a, b, c, d, e, f) = self.frames[0].cosines
         return np.array([b * f - c * e, c * d - a * f, a * e - b * d])
 
+    @property
+    def placement(self) -> Placement:
+        """Of a stack that is in order."""
+        series, first = self.series, self.frames[0]
+        across, down = np.reshape(first.cosines, (2, 3))
+        slice_mm = np.subtract(self.frames[-1].position, first.position) @ self.normal / (len(self.frames) - 1)
+        steps = np.transpose([across * series.column_mm, down * series.row_mm, self.normal * slice_mm])
+        return Placement(np.array(first.position), steps, (series.columns, series.rows, len(self.frames)))
+
     def in_order(self) -> "Stack":
         """From its first slice to its last. Raises unless they make a rectangular grid."""
         where = f"{self.series.name} in {Path(self.frames[0].file).parent}"
@@ -111,16 +124,61 @@ class Stack:
 
 def stacks_in(parts: Iterable[Part]) -> list[Stack]:
     """A localiser or a second echo inside a series becomes a stack of its own. A file exported twice counts once."""
-    groups: dict[tuple[object, ...], list[tuple[Series, dict[object, Frame]]]] = defaultdict(list)
+    by_series: dict[tuple[str, str], list[Part]] = defaultdict(list)
     for series, frames in parts:
         if series.kind == "mr":
-            key = series.patient, series.uid, series.echo, round(series.echo_ms), series.image_type, series[-4:-2]
-            for frame in frames:
-                kept = next((kept for _, kept in groups[key] if _parallel(next(iter(kept.values())), frame)), None)
-                if kept is None:
-                    groups[key].append((series, kept := {}))
-                kept.setdefault((frame.instance or frame.file, frame.number, *frame.position), frame)
-    return [Stack(series, tuple(kept.values())) for group in groups.values() for series, kept in group]
+            by_series[series.patient, series.uid].append((series, frames))
+    return [stack for own in by_series.values() for stack in _rejoined(_split(own))]
+
+
+def _split(parts: Sequence[Part]) -> list[Stack]:
+    """One series, by echo, image type, size and plane. All of it is diffusion if any frame is, its b=0 images too."""
+    b_value = max(series.b_value for series, _ in parts)
+    groups: dict[tuple[object, ...], list[tuple[Series, dict[object, Frame]]]] = defaultdict(list)
+    for series, frames in parts:
+        planes = groups[series.echo, round(series.echo_ms), series.image_type, series.rows, series.columns]
+        for frame in frames:
+            kept = next((kept for _, kept in planes if _parallel(next(iter(kept.values())), frame)), None)
+            if kept is None:
+                kept = {}
+                planes.append((series._replace(b_value=b_value), kept))
+            kept.setdefault((frame.instance or frame.file, frame.number, *frame.position), frame)
+    return [Stack(series, tuple(kept.values())) for planes in groups.values() for series, kept in planes]
+
+
+def _rejoined(stacks: Sequence[Stack]) -> list[Stack]:
+    """Slices whose headers are a little odd go back among the others, if they complete one regular grid."""
+    waiting = sorted(stacks, key=lambda stack: -len(stack.frames))
+    joined = []
+    while waiting:
+        main = waiting.pop(0)
+        strays = [other for other in waiting if _could_complete(main, other)]
+        whole = Stack(main.series, tuple(frame for stack in (main, *strays) for frame in stack.frames))
+        if strays and _is_regular(whole):
+            waiting = [other for other in waiting if other not in strays]
+            main = whole
+        joined.append(main)
+    return joined
+
+
+def _could_complete(main: Stack, other: Stack) -> bool:
+    ours, theirs = main.series, other.series
+    taken = {tuple(frame.position) for frame in main.frames}
+    return (
+        (ours.rows, ours.columns) == (theirs.rows, theirs.columns)
+        and (abs(ours.echo_ms - theirs.echo_ms) <= ECHO_TOLERANCE_MS or not theirs.echo_ms)
+        and "LOCALIZER" not in theirs.image_type
+        and _parallel(main.frames[0], other.frames[0])
+        and not any(tuple(frame.position) in taken for frame in other.frames)
+    )
+
+
+def _is_regular(stack: Stack) -> bool:
+    try:
+        stack.in_order()
+    except ImageError:
+        return False
+    return True
 
 
 def _parallel(one: Frame, other: Frame) -> bool:

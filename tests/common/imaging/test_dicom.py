@@ -12,8 +12,7 @@ from common.errors import ImageError
 from common.imaging.dicom.headers import read_headers
 from common.imaging.dicom.pixels import read_frames, read_stack
 from common.imaging.dicom.series import stacks_in
-from common.imaging.dicom.skim import Unusual
-from common.imaging.loading import load_adc
+from common.imaging.loading import like, load_adc
 from common.imaging.preprocessing import orient
 from common.imaging.sources import ScanSource
 from tests.exams import assert_same, edit, read_series, volume, write_series
@@ -105,6 +104,40 @@ def test_a_file_with_no_preamble_is_read(series):
     assert_same(read_series(series), IMAGE)
 
 
+def test_a_file_that_starts_at_its_meta_group_is_read(series):
+    for file in series:
+        file.write_bytes(file.read_bytes()[132:])
+    assert_same(read_series(file.rename(file.with_suffix("")) for file in series), IMAGE)
+
+
+@pytest.mark.parametrize("index", [0, 5, 11])
+@pytest.mark.parametrize(
+    "tags", [{"ImageType": ["DERIVED", "SECONDARY"]}, {"EchoTime": 105.6}, {"EchoTime": None}, {"EchoNumbers": 2}]
+)
+def test_one_slice_with_an_odd_header_stays_in_its_volume(series, index, tags):
+    edit(series[index], **tags)
+    assert_same(read_series(series), IMAGE)
+
+
+def test_another_image_of_the_same_slices_or_off_their_grid_stays_out(series, tmp_path):
+    same = {"SeriesInstanceUID": pydicom.dcmread(series[0]).SeriesInstanceUID}
+    phase = write_series(tmp_path / "phase", volume(5), ImageType=["ORIGINAL", "PRIMARY", "P"], **same)
+    (stray, _) = write_series(tmp_path / "stray", volume(shape=(2, 40, 44)), ImageType=["DERIVED"], **same)
+    edit(stray, ImagePositionPatient=[-30, -25, 61])
+    stacks = stacks_in(read_headers(list(map(str, [*series, *phase[:5], stray]))))
+    assert [stack.files for stack in stacks] == [list(map(str, files)) for files in (series, phase[:5], [stray])]
+
+
+@pytest.mark.parametrize("white", [2**16 - 1, 4095, None])
+def test_monochrome1_gives_the_same_volume(tmp_path, white):
+    """With no `white`, the values are the plain ones, and only their display is inverted."""
+    values = (sitk.GetArrayFromImage(IMAGE).astype(float) ** 3 / 2e6).astype(np.uint16)
+    stored = like(IMAGE, values if white is None else white - values)
+    assert_same(
+        read_series(write_series(tmp_path, stored, PhotometricInterpretation="MONOCHROME1")), like(IMAGE, values)
+    )
+
+
 def test_an_enhanced_file_gives_the_same_volume(series, tmp_path):
     required = dict.fromkeys(("PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID", "StudyTime"), "")
     for file in series:
@@ -136,25 +169,3 @@ def test_a_real_enhanced_file_is_split_by_frame_type_as_dcm2niix_splits_it(publi
         images = (read_stack(stack.in_order()), sitk.ReadImage(reference, sitk.sitkFloat32))
         # The reference has a further, private Philips factor.
         assert_same(*(sitk.DICOMOrient(image) / float(sitk.GetArrayViewFromImage(image).max()) for image in images))
-
-
-def test_skimming_finds_what_pydicom_finds(public_data, series, monkeypatch):
-    nested = pydicom.Dataset()
-    nested.PatientID, nested.ReferencedImageSequence = "not this one", [pydicom.Dataset()]
-    for implicit, file in enumerate(series[:2]):
-        data = pydicom.dcmread(file)
-        data.SourceImageSequence = [nested]
-        data["SourceImageSequence"].is_undefined_length = nested.is_undefined_length_sequence_item = True
-        data.file_meta.TransferSyntaxUID = (pydicom.uid.ExplicitVRLittleEndian, pydicom.uid.ImplicitVRLittleEndian)[
-            implicit
-        ]
-        data.save_as(file)
-    files = list(map(str, [*series, *sorted(public_data.rglob("*.dcm"))]))
-    skimmed = read_headers(files)
-
-    def give_up(*arguments):
-        raise Unusual
-
-    monkeypatch.setattr("common.imaging.dicom.headers.skim", give_up)
-    assert skimmed == read_headers(files)
-    assert len(skimmed) > 15 and all(found.kind != "damaged" for found, _ in skimmed)
