@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
+from client import mask_notes
 from client.locating import Located
 from client.thumbnail import thumbnail
 from common.errors import ImageError
 from common.imaging import loading, masks, preprocessing
-from common.imaging.box import Box
+from common.imaging.geometry import drawn_on
 from common.imaging.grid import Grid
+from common.imaging.lesion_masks import load_lesions
 from common.imaging.sources import MaskKind, MaskSource, ScanSource
-
-USUAL_ML = {"prostate": (10, 150), "seminal_vesicle": (1, 60)}
+from common.imaging.structures import load_organ
+from common.storage import digest
 
 
 def inspect(located: Located, grids: Sequence[Grid]) -> dict[str, Any]:
@@ -47,10 +49,7 @@ def inspect(located: Located, grids: Sequence[Grid]) -> dict[str, Any]:
             if isinstance(source, MaskSource) and kind != "lesion":
                 _organ(source, scan, frame, [grid for grid in grids if grid.organ == kind], found, outlines)
             elif isinstance(source, MaskSource) and scan is not None:
-                outlines[kind] = numbered = sitk.GetArrayFromImage(loading.load_lesions(source, scan, frame))
-                found["lesions_ml"] = (
-                    (np.bincount(numbered.ravel())[1:] * np.prod(scan.GetSpacing()) / 1000).round(2).tolist()
-                )
+                _lesions(source, scan, frame, found, outlines)
     if scan is not None:
         found["thumbnail"] = thumbnail(sitk.GetArrayViewFromImage(scan), scan.GetSpacing()[::-1], outlines)
     return found
@@ -65,27 +64,41 @@ def _organ(
     outlines: dict[MaskKind, Any],
 ) -> None:
     """With no scan, an image file's mask is still checked by itself."""
-    kind, name = source.kind, source.kind.replace("_", " ")
+    kind = source.kind
     if scan is None and source.is_dicom:
         return
-    mask = loading.load_organ(source, scan, frame)
+    mask = load_organ(source, scan, frame)
     if scan is not None:  # First as it is, so that a mask that is refused can be seen.
-        outlines[kind] = loading.on_grid_of(scan, mask) > 0.5
+        outlines[kind] = drawn_on(scan, mask)
+        found["notes"] += mask_notes.blank_slices(kind, outlines[kind], scan)
     organ = masks.cleaned(mask, kind)
     found[f"{kind}_ml"] = round(organ.mm3 / 1000, 1)
-    if organ.specks:
-        found["notes"].append(
-            f"{organ.specks} stray piece{'s were' if organ.specks > 1 else ' was'} removed from the {name} mask"
-        )
-    if not USUAL_ML[kind][0] <= organ.mm3 / 1000 <= USUAL_ML[kind][1]:
-        found["notes"].append(f"the {name} mask holds {organ.mm3 / 1000:.0f} mL, which is unusual; look at its picture")
+    found["notes"] += mask_notes.size_and_specks(kind, organ)
+    if kind == "prostate":
+        found["gland_digest"] = digest(sitk.GetArrayViewFromImage(organ.image), organ.image.GetOrigin())
     if scan is None:
         return
+    beyond = masks.require_in_scan(organ, scan)
+    found["notes"] += mask_notes.beyond_scan(kind, beyond) or mask_notes.cut_short(kind, outlines[kind])
     for grid in grids:
-        inside, _ = masks.aligned(organ, scan, grid)
-        extent_mm = np.multiply(Box.around(inside).shape, grid.spacing_mm_zyx) + 2 * grid.margin_mm
-        if (extent_mm > np.multiply(grid.shape, grid.spacing_mm_zyx)).any():
-            found["notes"].append(f"the {name} with its margin is larger than the network's grid, and is cropped")
+        found["notes"] += mask_notes.cropping(organ, scan, grid)
+
+
+def _lesions(
+    source: MaskSource, scan: sitk.Image, frame: str | None, found: dict[str, Any], outlines: dict[MaskKind, Any]
+) -> None:
+    """`outlines` has the organs already."""
+    lesions = load_lesions(source, scan, frame)
+    numbered = sitk.GetArrayFromImage(lesions.numbered)
+    volumes_ml = np.bincount(numbered[numbered > 0])[1:] * np.prod(scan.GetSpacing()) / 1000
+    found["lesions_ml"] = volumes_ml.round(2).tolist()
+    found["notes"] += [
+        *mask_notes.drawn_twice(lesions.merged),
+        *mask_notes.beyond_scan("lesion", lesions.share_beyond),
+        *mask_notes.blank_slices("lesion", numbered > 0, scan),
+        *mask_notes.far_lesions(numbered, outlines, scan),
+    ]
+    outlines["lesion"] = numbered
 
 
 def _geometry(image: sitk.Image, source: ScanSource) -> dict[str, Any]:

@@ -12,8 +12,10 @@ from common.errors import Absent, ImageError
 from common.imaging import loading, preprocessing
 from common.imaging.bias_field import log_bias
 from common.imaging.grid import OrganName
+from common.imaging.lesion_masks import load_lesions
 from common.imaging.separable import Floats
 from common.imaging.sources import IMAGE_NAMES, ImageKey, MaskSource, ScanSource
+from common.imaging.structures import load_organ
 
 MIN_LESION_IN_ADC = 0.8
 
@@ -64,7 +66,7 @@ class Exam:
         if organ not in self.masks:
             scan = self.scan
             with about(organ):
-                self.masks[organ] = loading.load_organ(self._source(organ), scan, self._t2.frame_of_reference)
+                self.masks[organ] = load_organ(self._source(organ), scan, self._t2.frame_of_reference)
         return self.masks[organ]
 
     def has(self, organ: OrganName) -> bool:
@@ -79,7 +81,7 @@ class Exam:
         """On the grid of `scan`, numbered from the largest."""
         scan = self.scan
         with about("lesion"):
-            lesions = loading.load_lesions(self._source("lesion"), scan, self._t2.frame_of_reference)
+            lesions = load_lesions(self._source("lesion"), scan, self._t2.frame_of_reference).numbered
             if not sitk.GetArrayViewFromImage(lesions).any():
                 raise ImageError("it is empty")
             return lesions

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from common.errors import ImageError
 from common.imaging.box import Box
+from common.imaging.geometry import share_beyond
 from common.imaging.grid import Grid
 from common.imaging.loading import like
 
@@ -17,7 +18,7 @@ SPECK_FRACTION = 0.02  # of the mask's volume
 # A segmentation has failed if it has more pieces than this, or if too little of it is in its main ones.
 MAX_PIECES = 100
 MAIN_PIECES, MIN_MAIN_FRACTION = {"prostate": 1, "seminal_vesicle": 6}, 0.8
-MIN_FRACTION_IN_SCAN = 0.5
+MAX_SHARE_BEYOND = 0.25  # of an organ or a lesion, outside the scan
 MIN_VOLUME_MM3 = 100
 MAX_EXTENT_MM = 300
 SMOOTHING_MM = 1.0
@@ -63,8 +64,20 @@ def cleaned(mask: sitk.Image, organ: str) -> Cleaned:
     return Cleaned(image, mm3, count - int(large.sum()))
 
 
+def require_in_scan(organ: Cleaned, scan: sitk.Image) -> float:
+    """Returns the small share of it that may lie outside."""
+    beyond = share_beyond(scan, organ.image)
+    if beyond > MAX_SHARE_BEYOND:
+        raise ImageError(
+            f"only {1 - beyond:.0%} of the mask lies in the scan, and {beyond:.0%} beyond it; "
+            "export the whole series, and check that the mask was drawn on this scan"
+        )
+    return beyond
+
+
 def aligned(organ: Cleaned, scan: sitk.Image, grid: Grid) -> tuple[NDArray[np.bool_], Box]:
     """The mask in a box with room for its margin, in voxels of the grid's spacing from the scan's origin."""
+    require_in_scan(organ, scan)
     spacing = np.array(grid.spacing_mm_zyx)
     corners = itertools.product(*[(-1.0, float(n)) for n in organ.image.GetSize()])
     points = [organ.image.TransformContinuousIndexToPhysicalPoint(corner) for corner in corners]
@@ -82,16 +95,27 @@ def aligned(organ: Cleaned, scan: sitk.Image, grid: Grid) -> tuple[NDArray[np.bo
         geometry = (origin.tolist(), spacing[::-1].tolist(), scan.GetDirection())
         resampled = sitk.Resample(organ.image, box.shape[::-1], sitk.Transform(), sitk.sitkLinear, *geometry)
         inside = sitk.GetArrayViewFromImage(resampled) >= HALF
-    if (fraction := inside.sum() * spacing.prod() / organ.mm3) < MIN_FRACTION_IN_SCAN:
-        raise ImageError(f"only {fraction:.0%} of the mask lies in the scan; check that it was drawn on this scan")
+    if inside.sum() * spacing.prod() < organ.mm3 / 2:
+        raise ImageError("the mask is too thin for the network's spacing, and most of it is lost; redraw it")
     return inside, box
 
 
-def organ_region(mask: sitk.Image, scan: sitk.Image, grid: Grid) -> tuple[NDArray[np.bool_], Box]:
-    """The dilated, smoothed mask and its box, in the voxels of `aligned`."""
+def with_margin(inside: NDArray[np.bool_], box: Box, grid: Grid) -> tuple[NDArray[np.bool_], Box]:
+    """The dilated, smoothed mask and its box, from what `aligned` gives and in the same voxels."""
     spacing = np.array(grid.spacing_mm_zyx)
-    inside, box = aligned(cleaned(mask, grid.organ), scan, grid)
     dilated = ndimage.distance_transform_edt(~inside, spacing) <= grid.margin_mm
     region = inside | (ndimage.gaussian_filter(dilated.astype(np.float32), SMOOTHING_MM / spacing) >= 0.5)
     tight = Box.around(region)
     return region[tight.slices], tight.moved(box.start)
+
+
+def window(organ: Box, region: Box, grid: Grid) -> Box:
+    """The part of `region` that the grid has room for: its middle, moved so that no margin is kept at the organ's cost.
+
+    The margin is lopsided where the scan ends close to the organ.
+    """
+    shape = np.minimum(region.shape, grid.shape)
+    middle = region.start + (region.shape - shape) // 2
+    flush = np.array([organ.start, organ.stop - shape])
+    start = np.clip(middle, flush.min(axis=0), flush.max(axis=0))
+    return Box.of(start, start + shape)

@@ -11,7 +11,8 @@ SCALE = (1.0, 99.0)
 
 def scan_landmarks(image: Floats) -> Floats:
     """The percentiles of the foreground: the voxels above the image's mean."""
-    foreground = image[image > image.mean()]
+    # numpy sorts faster than it partitions at so many places.
+    foreground = np.sort(image[image > image.mean()])
     landmarks: Floats = np.percentile(foreground, PERCENTILES).astype(float) if foreground.size else np.zeros(2)
     if np.diff(landmarks).min() <= 0:
         raise ImageError("the scan has almost no contrast; check that the path names a T2 scan, not a mask")

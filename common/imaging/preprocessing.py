@@ -11,11 +11,11 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from common.imaging import masks
 from common.imaging.bias_field import fit_log_bias, log_bias
 from common.imaging.box import Box
 from common.imaging.grid import Grid
 from common.imaging.loading import like
-from common.imaging.masks import organ_region
 from common.imaging.nyul import scan_landmarks, standardise
 from common.imaging.separable import Floats, along_axes, linear_basis
 from common.storage import digest
@@ -40,8 +40,10 @@ class Cutout:
 def orient(scan: sitk.Image) -> sitk.Image:
     """The scan in LAS order, with finite, non-negative intensities."""
     scan = sitk.DICOMOrient(scan, "LAS")
-    values = sitk.GetArrayFromImage(scan)
+    values = sitk.GetArrayViewFromImage(scan)
     finite = np.isfinite(values)
+    if finite.all() and values.min() >= 0:
+        return scan
     return like(scan, np.where(finite, values - values[finite].min(initial=0), 0))
 
 
@@ -64,10 +66,9 @@ def cut_out(scan: sitk.Image, correction: Floats, mask: sitk.Image, grid: Grid) 
     values = sitk.GetArrayViewFromImage(scan)
     corrected = values * np.exp(-log_bias(correction, values.shape))
     landmarks = scan_landmarks(corrected)
-    region, box = organ_region(mask, scan, grid)
-    excess = np.maximum(np.subtract(box.shape, grid.shape), 0)
-    centre = Box.of(excess // 2, excess // 2 + box.shape - excess)
-    region, box = region[centre.slices], centre.moved(box.start)
+    inside, room = masks.aligned(masks.cleaned(mask, grid.organ), scan, grid)
+    region, whole = masks.with_margin(inside, room, grid)
+    box = masks.window(Box.around(inside).moved(room.start), whole, grid)
 
     step = np.divide(grid.spacing_mm_zyx, scan.GetSpacing()[::-1])
     needed = Box.of(np.floor(box.start * step), np.ceil(box.stop * step))
@@ -75,11 +76,11 @@ def cut_out(scan: sitk.Image, correction: Floats, mask: sitk.Image, grid: Grid) 
     return Cutout(
         corrected[needed.slices],
         landmarks,
-        region,
+        region[box.relative_to(whole).slices],
         box.start * step - needed.start,
         step,
         np.array(needed.start),
-        excess > 0,
+        np.greater(whole.shape, grid.shape),
     )
 
 

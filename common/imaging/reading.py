@@ -1,80 +1,87 @@
-"""Read a volume from NIfTI, MHA or NRRD, and check any volume's size and geometry."""
+"""Read a NIfTI, MHA or NRRD file."""
 
-import gzip
-import math
-import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
 
 from common.errors import ImageError
-from common.imaging.dicom.series import SHEAR_TOLERANCE_DEGREES
-from common.imaging.separable import Floats
-
-MAX_VOXELS = 2**28
+from common.imaging import nifti
+from common.imaging.geometry import placement_of, require_rectangular, require_size
+from common.imaging.placement import Placement
 
 # What goes wrong is reported once, by us, with the patient's name.
 sitk.ProcessObject.SetGlobalWarningDisplay(False)
 
 
 def read_volume(file: Path) -> sitk.Image:
-    """As float32."""
-    try:
-        volume = _decode(file)
-    except (RuntimeError, OSError, EOFError, zlib.error) as error:
-        if "orthonormal" in str(error):
-            raise _sheared(file) from error
-        raise ImageError(f"{file} is damaged or is not an image; export it again") from error
+    """One grey-scale volume of several slices, as float32."""
+    volume = read_image(file)
+    if volume.GetNumberOfComponentsPerPixel() > 1:
+        raise not_one_volume(file, volume)
     if min(volume.GetSize()) < 2:
         raise ImageError(f"{file} holds one slice, not a volume; export the whole series")
-    _require_rectangular(np.reshape(volume.GetDirection(), (3, 3)), file)
     return volume
 
 
-def placed(values: Floats, origin: Floats, steps: Floats, name: object) -> sitk.Image:
-    """An image of (z, y, x) values. The columns of `steps` lead to the next voxel in x, y and z, in LPS millimetres."""
-    spacing = np.linalg.norm(steps, axis=0)
-    if not spacing.min() > 0:
-        raise _sheared(name)
-    _require_rectangular(steps / spacing, name)
-    image: sitk.Image = sitk.GetImageFromArray(values)
-    image.SetOrigin(origin.tolist())
-    image.SetSpacing(spacing.tolist())
-    image.SetDirection((steps / spacing).ravel().tolist())
+def read_image(file: Path) -> sitk.Image:
+    """As float32, with the header's fields. It may be one slice, or have a component for each layer, as masks do."""
+    with _damage_named(file):
+        if _is_nifti(file):
+            image = nifti.read_nifti(file)
+        else:
+            reader = _itk_reader(file)
+            reader.SetOutputPixelType(
+                sitk.sitkFloat32 if reader.GetNumberOfComponents() == 1 else sitk.sitkVectorFloat32
+            )
+            image = reader.Execute()
+    place = placement_of(image)
+    # 3D Slicer saves an empty segmentation as one voxel that lies nowhere.
+    if max(place.size_xyz) > 1 and np.array_equal(np.abs(place.steps), np.eye(3)) and not place.origin.any():
+        raise ImageError(
+            f"{file} has an identity affine (1 mm voxels at the origin), so its spacing and position were lost; "
+            "save it again with the scan's geometry"
+        )
     return image
 
 
-def require_size(name: object, size: Sequence[int]) -> None:
-    if math.prod(size) > MAX_VOXELS:
-        raise ImageError(f"{name} has {math.prod(size):,} voxels; the limit is {MAX_VOXELS:,}")
+def read_placement(file: Path) -> Placement:
+    """From the header alone."""
+    with _damage_named(file):
+        place = nifti.nifti_placement(file) if _is_nifti(file) else placement_of(_itk_reader(file))
+    require_rectangular(place.steps, file)
+    return place
 
 
-def _require_rectangular(axes: Floats, name: object) -> None:
-    if np.abs(axes.T @ axes - np.eye(3)).max() > math.sin(math.radians(SHEAR_TOLERANCE_DEGREES)):
-        raise _sheared(name)
+def not_one_volume(file: Path, image: sitk.Image) -> ImageError:
+    values = image.GetNumberOfComponentsPerPixel()
+    return ImageError(f"{file} is not one 3D grey-scale volume (it has {values} values a voxel); export one volume")
 
 
-def _sheared(name: object) -> ImageError:
-    return ImageError(f"the axes of {name} are sheared; export it on a rectangular grid")
+def _is_nifti(file: Path) -> bool:
+    return file.name.lower().endswith(nifti.SUFFIXES)
 
 
-def _decode(file: Path) -> sitk.Image:
+def _itk_reader(file: Path) -> sitk.ImageFileReader:
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(file))
     reader.ReadImageInformation()
     size = reader.GetSize()
-    if len(size) != 3 or reader.GetNumberOfComponents() != 1:
+    if len(size) != 3:
         raise ImageError(f"{file} is not one 3D grey-scale volume (its size is {size}); export one volume")
-    require_size(file, size)
-    if file.name.lower().endswith((".nii", ".nii.gz")):
-        # ITK fills the rest of a truncated NIfTI file with zeros and says nothing.
-        offset, bits = (float(reader.GetMetaData(key)) for key in ("vox_offset", "bitpix"))
-        with gzip.open(file) if file.suffix.lower() == ".gz" else file.open("rb") as stream:
-            if stream.seek(0, os.SEEK_END) < offset + math.prod(size) * bits / 8:
-                raise EOFError
-    reader.SetOutputPixelType(sitk.sitkFloat32)
-    volume: sitk.Image = reader.Execute()
-    return volume
+    require_size(file, (*size, reader.GetNumberOfComponents()))
+    require_rectangular(placement_of(reader).steps, file)
+    return reader
+
+
+@contextmanager
+def _damage_named(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, OSError, EOFError, ValueError, zlib.error, ImageFileError, HeaderDataError) as error:
+        raise ImageError(f"{file} is damaged or is not an image; export it again") from error

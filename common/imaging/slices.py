@@ -32,7 +32,9 @@ def squares(exam: Exam, side: int) -> dict[str, Any]:
 def gland_areas(exam: Exam) -> dict[str, Any]:
     """Each slice's, as a share of the largest. Without a sound mask the patient only cannot teach the selector."""
     try:
-        gland = loading.on_grid_of(exam.scan, masks.cleaned(exam.organ("prostate"), "prostate").image) > 0.5
+        clean = masks.cleaned(exam.organ("prostate"), "prostate")
+        masks.require_in_scan(clean, exam.scan)
+        gland = loading.on_grid_of(exam.scan, clean.image) > 0.5
     except ImageError:
         gland = np.zeros((exam.scan.GetDepth(), 1, 1), bool)
     areas = gland.sum(axis=(1, 2))

@@ -13,7 +13,7 @@ from pydicom.sr.codedict import codes
 
 from common.errors import UserError
 from common.protocol.study import Study
-from tests.exams import ball, checked, edit, volume, write_rtstruct, write_series
+from tests.exams import ball, checked, edit, ml, save, volume, write_rtstruct, write_series
 
 DIFFUSION = {"ScanningSequence": ["EP", "SE"], "EchoTime": 70, "RepetitionTime": 3000}
 DERIVED = ["DERIVED", "SECONDARY"]
@@ -175,15 +175,6 @@ def slices(tmp_path):
     return write_series(tmp_path / "mri", volume())
 
 
-def save(tmp_path, name, image):
-    (tmp_path / name).parent.mkdir(exist_ok=True)
-    sitk.WriteImage(image, tmp_path / name)
-
-
-def ml(mask):
-    return round(sitk.GetArrayViewFromImage(mask).sum() * np.prod(mask.GetSpacing()) / 1000, 1)
-
-
 GLAND, VESICLE, LESION = ball(volume()), ball(volume(), (22, 10, 10), 7), ball(volume(), (-22, -15, -8), 5)
 
 
@@ -230,6 +221,7 @@ def test_failed_segmentations_are_refused_specks_removed_and_a_large_gland_kept(
         sitk.Image(GLAND),
         sitk.GetImageFromArray((np.indices((12, 40, 44)) % 2).prod(0)),
     )
+    dust.CopyInformation(GLAND)
     far.SetOrigin((-30, -25, 180))
     speck[1, 1, 1] = 1
     for mask, words in ((far, "only 0% of the mask"), (GLAND * 0, "is empty"), (dust, "2640 pieces")):

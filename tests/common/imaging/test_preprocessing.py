@@ -9,8 +9,10 @@ from benchmarks.public_data import promise12, whole_scans
 from common.errors import ImageError
 from common.imaging import bias_field, nyul
 from common.imaging import preprocessing as steps
+from common.imaging.geometry import drawn_on
 from common.imaging.grid import Grid
-from common.imaging.masks import organ_region
+from common.imaging.loading import on_grid_of
+from common.imaging.masks import aligned, cleaned, with_margin
 from common.imaging.reading import read_volume
 from common.phantom.anatomy import draw_anatomy
 from common.phantom.hospitals import HOSPITALS
@@ -78,7 +80,7 @@ def test_resampling_is_simpleitks_b_spline_in_plane_then_linear(patient):
     frame = {"outputOrigin": t2.GetOrigin(), "outputDirection": t2.GetDirection()}
     planes = sitk.Resample(t2, (120, 120, 24), interpolator=sitk.sitkBSpline, outputSpacing=(1, 1, 3.5), **frame)
     expected = array(sitk.Resample(planes, (120, 120, 42), outputSpacing=(1, 1, 2), **frame))
-    region, box = organ_region(mask, t2, GRID)
+    region, box = with_margin(*aligned(cleaned(mask, "prostate"), t2, GRID), GRID)
     np.testing.assert_allclose(found, expected[box.slices] * region, atol=0.1)
 
 
@@ -110,9 +112,17 @@ def test_masks_as_tools_save_them(patient, form):
     np.testing.assert_array_equal(preprocess(t2, like(mask, values)), preprocess(t2, mask))
 
 
+@pytest.mark.parametrize("shift_mm", [(0.3, -7.1, 1), (45, 0, 30), (0, 0, 300)])
+def test_resampling_only_around_a_mask_loses_nothing(patient, shift_mm):
+    t2, mask = steps.orient(patient[0]), sitk.DICOMOrient(patient[1], "SAR")
+    mask.SetOrigin(np.add(mask.GetOrigin(), shift_mm).tolist())
+    np.testing.assert_array_equal(drawn_on(t2, mask), on_grid_of(t2, mask) > 0.5)
+
+
 def test_the_margin_is_in_millimetres(patient):
     t2, mask = steps.orient(patient[0]), patient[1]
-    none, five = (organ_region(mask, t2, Grid("prostate", (1, 0.5, 0.5), margin))[1] for margin in (0, 5))
+    grids = [Grid("prostate", (1, 0.5, 0.5), margin) for margin in (0, 5)]
+    none, five = (with_margin(*aligned(cleaned(mask, "prostate"), t2, grid), grid)[1] for grid in grids)
     assert np.subtract(five.shape, none.shape) * (1, 0.5, 0.5) == pytest.approx([10, 10, 10], abs=2)
 
 
