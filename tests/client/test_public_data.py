@@ -11,10 +11,11 @@ from client.config import read_config
 from client.patients import read_patients
 from common.errors import ImageError
 from common.imaging.dicom.contours import read_structures
-from common.imaging.loading import load_organ, on_grid_of
+from common.imaging.loading import on_grid_of
 from common.imaging.masks import cleaned
 from common.imaging.reading import read_volume
 from common.imaging.sources import MaskSource
+from common.imaging.structures import load_organ
 from tests.exams import checked, read_series
 
 EXAMPLES = Path(__file__).parents[2] / "site_configs"
