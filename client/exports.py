@@ -2,33 +2,47 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from client.index import Batch, Index
-from client.sources import find_files, is_shared, shared_files
-from common.clinical.patient import unpadded
+from client.sources import anyones_paths, find_files, find_paths, is_shared, shared_files
 from common.clinical.table import matcher
 from common.errors import Absent, ImageError, UserError
-from common.imaging.dicom.series import Part
+from common.imaging.dicom.series import Part, Series
 from common.imaging.sources import is_image_file
+
+MAX_LISTED = 20
 
 
 @dataclass
 class Holdings:
     images: list[str] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
+    foreign: list[Series] = field(default_factory=list)  # passed over, since they have another patient's ID
 
     def files(self, *kinds: str) -> list[str]:
         return sorted({frame.file for series, frames in self.parts if series.kind in kinds for frame in frames})
 
 
-def open_export(pattern: str, patients: Sequence[str], everyone: Collection[str], index: Index) -> "Export":
+@dataclass(frozen=True)
+class Roster:
+    """The IDs of a site's table."""
+
+    wanted: Sequence[str]  # those whose files are to be found
+    everyone: Collection[str]  # those that are left out too
+    repeat_of: Mapping[str, str]  # for a repeat scan, the ID of the first
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:MAX_LISTED]) + (f" and {len(names) - MAX_LISTED} more" if names[MAX_LISTED:] else "")
+
+
+def open_export(pattern: str, roster: Roster, index: Index) -> "Export":
     """Read it only after `index.fill`."""
-    return (
-        SharedExport(pattern, everyone, index) if is_shared(pattern) else OwnFolders(pattern, patients, everyone, index)
-    )
+    return SharedExport(pattern, roster.everyone, index) if is_shared(pattern) else OwnFolders(pattern, roster, index)
 
 
 class Export:
@@ -39,16 +53,21 @@ class Export:
         """What concerns no one patient."""
         return []
 
+    def unclaimed(self) -> list[str]:
+        """Its folders and image files that are named for nobody in the table."""
+        raise NotImplementedError
+
 
 class OwnFolders(Export):
     """A path that holds {patient}."""
 
-    def __init__(self, pattern: str, patients: Sequence[str], everyone: Collection[str], index: Index) -> None:
-        self._index = index
+    def __init__(self, pattern: str, roster: Roster, index: Index) -> None:
+        self._pattern, self._roster, self._index = pattern, roster, index
+        self._match = matcher(roster.everyone)
         self._found: dict[str, tuple[list[str], list[Batch]] | ImageError] = {}
-        for patient in patients:
+        for patient in roster.wanted:
             try:
-                files = find_files(pattern, patient, everyone)
+                files = find_files(pattern, patient, roster.everyone)
                 others = [file for file in files if not is_image_file(file)]
                 self._found[patient] = list(filter(is_image_file, files)), index.add(others)
             except ImageError as error:
@@ -57,13 +76,37 @@ class OwnFolders(Export):
     def of(self, patient: str) -> Holdings:
         if isinstance(found := self._found[patient], ImageError):
             raise type(found)(found)
-        parts = list(self._index.parts(found[1]))
-        # One other PatientID is a pseudonym. Several are a mix-up, unless the patient's own is among them.
-        if len(named := {series.patient for series, _ in parts if series.kind == "mr"}) > 1:
-            if not (own := {name for name in named if unpadded(name) == unpadded(patient)}):
-                raise ImageError(f"its files have {len(named)} PatientIDs ({', '.join(sorted(named)[:3])}); sort them")
-            parts = [part for part in parts if part[0].patient in own or part[0].kind == "damaged"]
-        return Holdings(found[0], parts)
+        images, batches = found
+        parts = list(self._index.parts(batches))
+        strangers = self._strangers(patient, parts)
+        kept = [part for part in parts if part[0].patient not in strangers or part[0].kind == "damaged"]
+        passed_over = [series for series, _ in parts if series.patient in strangers and series.kind != "damaged"]
+        return Holdings(images, kept, passed_over)
+
+    def unclaimed(self) -> list[str]:
+        claimed = set()
+        for patient in self._roster.everyone:
+            with suppress(ImageError):  # It is that patient's problem.
+                claimed.update(find_paths(self._pattern, patient, self._roster.everyone))
+        others = [path for path in anyones_paths(self._pattern) if path not in claimed]
+        return [path for path in others if is_image_file(path) or Path(path).is_dir()]
+
+    def _strangers(self, patient: str, parts: Sequence[Part]) -> set[str]:
+        """The PatientIDs that are not this patient's. One that is nobody's in the table may be a pseudonym."""
+        names = {series.patient for series, _ in parts}
+        owners = {name: owner for name in names if (owner := self._match(name))}
+        own = {name for name, owner in owners.items() if self._person(owner) == self._person(patient)}
+        strangers = owners.keys() - own
+        scanned = {series.patient for series, _ in parts if series.kind == "mr"}
+        if len(scanned) < 2:
+            return strangers
+        if not own & scanned:
+            raise ImageError(f"its files have {len(scanned)} PatientIDs ({', '.join(sorted(scanned)[:3])}); sort them")
+        return names - own
+
+    def _person(self, patient: str) -> str:
+        first = self._roster.repeat_of.get(patient, patient)
+        return self._match(first) or self._match(first.removesuffix(".0")) or patient
 
 
 class SharedExport(Export):
@@ -95,8 +138,13 @@ class SharedExport(Export):
         strays = self._holdings[None]
         remarks = [f"{file} is damaged, and whose it is cannot be told" for file in strays.files("damaged")]
         if others := sorted({series.patient for series, _ in strays.parts if series.kind != "damaged"}):
-            remarks.append(f"{len(others)} PatientIDs in {self._pattern} are not in the table, such as {others[0]!r}")
+            remarks.append(
+                f"PatientIDs in {self._pattern} that are not in the table: {listed(list(map(repr, others)))}"
+            )
         return remarks
+
+    def unclaimed(self) -> list[str]:
+        return self._holdings[None].images
 
     def _named_in(self, name: str) -> str | None:
         """nnU-Net names a case ID.nii.gz, or PREFIX_ID.nii.gz."""

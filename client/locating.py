@@ -1,20 +1,22 @@
 """Settle which files are each patient's T2, ADC and masks. Only headers are read."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar, get_args
 
 from client.config import Data, SiteConfig
-from client.exports import Export, Holdings, OwnFolders, open_export
+from client.exports import Export, Holdings, OwnFolders, Roster, listed, open_export
 from client.index import Index
+from client.ownership import misplaced_masks
 from common.clinical.cells import vendor
 from common.clinical.patient import Patient, unpadded
 from common.clinical.table import Table
 from common.errors import Absent, ImageError, UserError
 from common.imaging.dicom.choice import Choice, choose_adc, choose_t2
-from common.imaging.dicom.series import Stack, stacks_in
+from common.imaging.dicom.series import Series, Stack, stacks_in
 from common.imaging.sources import ImageKey, MaskKind, MaskSource, ScanSource, config_key, nnunet_labels
 from common.protocol.questions import MaskOrigin
 
@@ -56,13 +58,30 @@ def locate(
             f"{config.name}: the study needs images that the config does not name; set {missing[0]} in [data]."
         )
     patients = [patient.id for patient in table.patients]
-    everyone = {*patients, *table.left_out}
+    repeats = {patient.id: patient.repeat_of for patient in table.patients if patient.repeat_of}
+    roster = Roster(patients, {*patients, *table.left_out}, repeats)
     opener = OwnFolders if own_folders else open_export
-    exports = {pattern: opener(pattern, patients, everyone, index) for pattern in dict.fromkeys(patterns.values())}
+    exports = {pattern: opener(pattern, roster, index) for pattern in dict.fromkeys(patterns.values())}
     index.fill(config.name)
     locator = _Locator(data, {key: exports[pattern] for key, pattern in patterns.items()})
     located = {patient.id: locator.locate(patient) for patient in table.patients}
-    return located, [remark for export in exports.values() for remark in export.remarks()]
+    scans = {patient: one.t2 for patient, one in located.items() if isinstance(one.t2, ScanSource)}
+    for patient, kind, reason in misplaced_masks(scans, {patient: located[patient].masks for patient in scans}, index):
+        located[patient] = replace(located[patient], masks={**located[patient].masks, kind: reason})
+    remarks = [remark for export in exports.values() for remark in export.remarks()]
+    if not own_folders and (strays := _without_rows(exports[patterns["t2"]], located.values(), config)):
+        remarks.append(f"Scans with no row in the table: {listed(strays)}")
+    return located, remarks
+
+
+def _without_rows(t2: Export, located: Iterable[Located], config: SiteConfig) -> list[str]:
+    """Masks, and the site's own state, may lie beside the scans."""
+    sources = (source for one in located for source in (one.adc, *one.masks.values()))
+    in_use = {str(config.state), *(s.files[0] for s in sources if isinstance(s, ScanSource | MaskSource))}
+    unclaimed = t2.unclaimed()
+    if unclaimed:
+        in_use |= {str(folder) for path in in_use for folder in Path(path).parents}
+    return [path for path in unclaimed if path not in in_use]
 
 
 class _Locator:
@@ -106,19 +125,33 @@ class _Locator:
             for kind in MASK_KINDS
             if (export := self._exports.get(f"{kind}_mask"))
         }
+        foreign = set()
+        for export in self._exports.values():
+            with suppress(ImageError):
+                foreign |= {series.patient for series in holdings(export).foreign}
+        if foreign and not isinstance(t2, str):
+            notes.append(f"files with another patient's PatientID ({listed(sorted(foreign))}) were passed over")
         return Located(patient, t2, adc, masks, notes)
 
     def _mask(self, kind: MaskKind, holdings: Holdings) -> MaskSource:
         selection = self._data.structures.get(kind, ())
         if holdings.images:
-            shared = [getattr(self._data, f"{other}_mask") for other in MASK_KINDS].count(
-                getattr(self._data, f"{kind}_mask")
-            )
+            path = getattr(self._data, f"{kind}_mask")
+            sharing = [other for other in MASK_KINDS if getattr(self._data, f"{other}_mask") == path]
+            lesions = self._data.structures.get("lesion", ()) if kind == "prostate" else ()
+            # Under another path, the lesions' labels mean nothing in this file.
+            elsewhere = self._data.lesion_mask not in (None, path)
             return MaskSource(
-                kind, tuple(holdings.images), selection, self._label_names(Path(holdings.images[0]).parent), shared > 1
+                kind,
+                tuple(holdings.images),
+                selection,
+                self._label_names(Path(holdings.images[0]).parent),
+                shared=len(sharing) > 1,
+                lesion_selection=() if elsewhere else tuple(item for item in lesions if item not in selection),
             )
         if not (files := holdings.files("seg", "rtstruct")):
             _require_undamaged(holdings.files("damaged"))
+            _require_own([series for series in holdings.foreign if series.kind != "mr"])
             raise Absent("there is no NIfTI, MHA, NRRD, SEG or RTSTRUCT file; export it, or correct the path")
         return MaskSource(kind, tuple(files), selection)
 
@@ -143,6 +176,7 @@ def _scan(holdings: Holdings, choose: Callable[[Sequence[Stack]], Choice]) -> tu
         raise ImageError(f"{len(holdings.images)} image files match ({names}); make the path match one")
     if not holdings.images:
         _require_undamaged(damaged)
+        _require_own(holdings.foreign)
         raise ImageError("there is no NIfTI, MHA, NRRD or DICOM MR image; export it, or correct the path")
     return ScanSource(holdings.images[0]), ()
 
@@ -150,6 +184,13 @@ def _scan(holdings: Holdings, choose: Callable[[Sequence[Stack]], Choice]) -> tu
 def _require_undamaged(damaged: Sequence[str]) -> None:
     if damaged:
         raise ImageError(f"{damaged[0]} is damaged or unreadable; export it again, or delete it if it is no slice")
+
+
+def _require_own(foreign: Sequence[Series]) -> None:
+    if foreign:
+        raise ImageError(
+            f"its files have the PatientID of {foreign[0].patient}, another patient of the table; export its own"
+        )
 
 
 def _override(by_patient: Mapping[str, str], patient: Patient) -> str | None:

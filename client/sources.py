@@ -19,7 +19,18 @@ def is_shared(pattern: str) -> bool:
 
 
 def find_files(pattern: str, patient: str, everyone: Collection[str] = ()) -> list[str]:
-    """The files that the pattern names for this patient, and all files in the folders that it names.
+    """The files that the pattern names for this patient, and all files in the folders that it names."""
+    matches = find_paths(pattern, patient, everyone)
+    files = set(itertools.islice(_files_in(matches), MAX_FILES + 1))
+    if len(files) > MAX_FILES:
+        raise ImageError(f"more than {MAX_FILES:,} files match {matches[0]}; narrow the path")
+    if not files:
+        raise Absent(f"no file at {pattern.replace('{patient}', patient)}; export it, or correct the path")
+    return sorted(files)
+
+
+def find_paths(pattern: str, patient: str, everyone: Collection[str]) -> list[str]:
+    """The files and folders that the pattern names for this patient.
 
     Where there are none, the ID is tried with other leading zeros, unless that makes it another of `everyone`.
     """
@@ -33,12 +44,12 @@ def find_files(pattern: str, patient: str, everyone: Collection[str] = ()) -> li
             if len(found) > 1:
                 raise ImageError(f"its files could be those of {' or '.join(found)}; write the ID in full in the table")
             matches = next(iter(found.values()), [])
-    files = set(itertools.islice(_files_in(matches), MAX_FILES + 1))
-    if len(files) > MAX_FILES:
-        raise ImageError(f"more than {MAX_FILES:,} files match {matches[0]}; narrow the path")
-    if not files:
-        raise Absent(f"no file at {pattern.replace('{patient}', patient)}; export it, or correct the path")
-    return sorted(files)
+    return matches
+
+
+def anyones_paths(pattern: str) -> list[str]:
+    """The files and folders that the pattern names for any ID at all."""
+    return sorted(glob.iglob(re.sub(r"\**\{patient\}\**", "?*", pattern), recursive=True))  # noqa: PTH207
 
 
 def shared_files(pattern: str) -> list[str]:
