@@ -2,11 +2,13 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from client.sources import stamps
 from common.errors import ImageError, UserError
@@ -17,6 +19,10 @@ from common.storage import Arrays, digest, file_digest, read_arrays, write_array
 
 # Raise this when preprocessing changes its results.
 PREPROCESSING_VERSION = 3
+# Raise this instead when only some files are read differently. Every entry is then made again, but keeps its name if
+# it comes out the same, so the runs that are pinned to it can go on.
+READING_VERSION = 2
+ROUNDING = 1e-5  # Another processor or reader may move a value by this much, or flip this share of a mask.
 
 
 class Missing(Exception):
@@ -86,8 +92,8 @@ class Cache:
                 used = [
                     key in usable and self.content(usable[key]) for key in (*recipe.images, *recipe.optional_images)
                 ]
-                entry = self._entry("organs", self.content(job.t2), used, recipe)
-                found = self._get(entry, functools.partial(make, recipe), "scan_digest", "oversized")
+                first = self._entry("organs", self.content(job.t2), used, recipe)
+                entry, found = self._current(first, functools.partial(make, recipe), "scan_digest", "oversized")
                 results[recipe] = CachedScan(entry, found["scan_digest"].tobytes(), bool(found["oversized"].any()))
             except ImageError as error:
                 results[recipe] = str(error)
@@ -110,15 +116,54 @@ class Cache:
     def _entry(self, kind: str, *sources: object) -> Path:
         return self.folder / kind / f"{digest(PREPROCESSING_VERSION, *sources)}.safetensors"
 
-    def _get(self, entry: Path, compute: Callable[[], Arrays], *names: str) -> Arrays:
+    def _current(self, first: Path, compute: Callable[[], Arrays], *names: str) -> tuple[Path, Arrays]:
+        """The entry of the files as they are read today, and its named arrays.
+
+        If `first` holds an earlier and different reading, it takes a new name, so that no run mixes the two.
+        """
+        note = {"reading": READING_VERSION}
+        corrected = first.with_stem(digest(first.name, READING_VERSION))
+        for entry in (first, corrected):
+            with suppress(FileNotFoundError, UserError):
+                found, stored = read_arrays(entry, *names)
+                if stored == note:
+                    return entry, found
+        if self.read_only:
+            raise Missing
+        arrays = compute()
         try:
-            return read_arrays(entry, *names)[0]
+            earlier: Arrays = read_arrays(first)[0]
+        except (FileNotFoundError, UserError):
+            earlier = arrays
+        if _are_alike(earlier, arrays):
+            write_arrays(first, earlier, note)
+            return first, earlier
+        write_arrays(corrected, arrays, note)
+        return corrected, arrays
+
+    def _get(self, entry: Path, compute: Callable[[], Arrays]) -> Arrays:
+        try:
+            return read_arrays(entry)[0]
         except (FileNotFoundError, UserError):  # A damaged entry is as good as none.
             if self.read_only:
                 raise Missing from None
         arrays = compute()
         write_arrays(entry, arrays)
         return arrays
+
+
+def _are_alike(one: Arrays, other: Arrays) -> bool:
+    """Where the grid cropped an organ is no matter of reading, so its scan and its volume decide alone."""
+    keys = ("scan_digest", "measures") if one["oversized"].any() else one.keys()
+    return one.keys() == other.keys() and all(_is_alike(np.asarray(one[key]), np.asarray(other[key])) for key in keys)
+
+
+def _is_alike(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    if one.shape != other.shape:
+        return False
+    if one.dtype == bool:
+        return bool(np.count_nonzero(one != other) <= ROUNDING * one.size)
+    return np.allclose(one, other, rtol=ROUNDING, atol=ROUNDING, equal_nan=True)
 
 
 def _as_array(hex_digest: str) -> Any:
