@@ -7,10 +7,11 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, get_args
 
-from client.cache import PREPROCESSING_VERSION
+from client.cache import PREPROCESSING_VERSION, READING_VERSION
 from client.cohort import Cohort, cohort_of
 from client.config import SiteConfig
 from client.locating import MASK_KINDS, Located, locate
+from client.ownership import copied_glands
 from client.patients import read_patients
 from client.predicted_masks import PredictedMasks
 from client.sources import stamps
@@ -106,9 +107,8 @@ def _inspect_all(config: SiteConfig, located: Mapping[str, Located], grids: Sequ
     for patient, where in located.items():
         sources = [s for s in (where.t2, where.adc, *where.masks.values()) if isinstance(s, ScanSource | MaskSource)]
         try:
-            key = digest(
-                PREPROCESSING_VERSION, grids, [(s.picked, stamps(s.files)) for s in sources], where.adc in sources
-            )
+            files = [(s.picked, stamps(s.files)) for s in sources]
+            key = digest(PREPROCESSING_VERSION, READING_VERSION, grids, files, where.adc in sources)
         except ImageError as error:
             findings[patient] = {"errors": {"t2": str(error)}, "notes": []}
             continue
@@ -118,12 +118,13 @@ def _inspect_all(config: SiteConfig, located: Mapping[str, Located], grids: Sequ
         except (FileNotFoundError, UserError):
             jobs[patient] = where, grids, entry
     findings |= zip(jobs, on_all_cores(_inspect, list(jobs.values()), f"{config.name}: checking images"), strict=True)
+    copied = copied_glands({patient: found.get("gland_digest") for patient, found in findings.items()})
     for patient, where in located.items():
         sources_by_key = {"t2": where.t2, "adc": where.adc} | {str(k): mask for k, mask in where.masks.items()}
         unfound = {key: reason for key, reason in sources_by_key.items() if isinstance(reason, str)}
         findings[patient] |= {
             "errors": findings[patient]["errors"] | unfound,
-            "notes": [*where.notes, *findings[patient]["notes"]],
+            "notes": [*where.notes, *findings[patient]["notes"], *copied.get(patient, ())],
             "predicted_masks": dict(where.origins),
         }
     return findings

@@ -13,6 +13,7 @@ from common.storage import write_text
 
 MAX_PRINTED = 10
 ANALYSES = "analyses"
+CROPPED = "the organ or its margin is larger than the grid; client check says by how much"
 
 
 def required_of(study: Study, deferred: bool) -> list[str]:
@@ -38,7 +39,7 @@ def list_cohorts(
                 tasks_by_problem[patient, "left out of", reason].append(key)
         for member in cohort.members:
             if member.scan and member.scan.oversized:
-                tasks_by_problem[member.patient.id, "cropped for", "the organ is larger than the grid"].append(key)
+                tasks_by_problem[member.patient.id, "cropped for", CROPPED].append(key)
     lines = [
         f"{who} is {what} {' and '.join(keys)}: {why}" for (who, what, why), keys in sorted(tasks_by_problem.items())
     ]

@@ -62,7 +62,7 @@ def test_bad_patients_are_listed_and_do_not_stop_the_others(sites):
         missing: "T2: no file at",
         gap: "T2: a slice is missing",
         cut: f"T2: {sites}/site_configs/../north/mri/{cut}/005.dcm is damaged",
-        copy: f"its scan is the same as that of {original}",
+        copy: f"T2: its files have the PatientID of {original}",
     }.items():
         assert f"{patient} is left out of epe and svi: {reason}" in done.stderr
         assert f"{patient} is left out of epe and svi: {reason}" in listed
