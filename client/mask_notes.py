@@ -94,5 +94,5 @@ def cropping(organ: masks.Cleaned, scan: sitk.Image, grid: Grid) -> list[str]:
             notes.append(f"{sizes}, so {organ_mm - grid_mm:.0f} mm is cropped, {1 - kept:.1%} of its volume")
         else:
             cut_mm = region.shape[axis] * spacing[axis] - grid_mm
-            notes.append(f"{sizes}, so all of it is kept, and {cut_mm:.0f} mm of its margin is cropped")
+            notes.append(f"{sizes}, so that fits, and {cut_mm:.0f} mm of its margin is cropped")
     return notes

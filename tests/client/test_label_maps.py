@@ -156,7 +156,7 @@ def test_the_margin_is_cropped_before_the_base_or_apex(first, stop):
     ("stop", "words"),
     [
         (20, None),
-        (23, "is 54 mm from bottom to top and the network's grid 60 mm, so all of it is kept, and 4 mm of its margin"),
+        (23, "is 54 mm from bottom to top and the network's grid 60 mm, so that fits, and 4 mm of its margin"),
         (27, "is 66 mm from bottom to top and the network's grid 60 mm, so 6 mm is cropped, 9.0% of its volume"),
     ],
 )
