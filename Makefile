@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-network test-rest bench speed rounds accuracy strategies statistics segmentation faults install-check bundle docs lock
+.PHONY: demo test test-network test-rest bench speed rounds accuracy strategies statistics disclosure segmentation faults install-check bundle docs lock
 
 demo: .venv/installed
 	@$(BIN)/server simulate --demo
@@ -22,7 +22,7 @@ test-network:
 test-rest:
 	$(BIN)/pytest $(addprefix --ignore ,$(NETWORK_TESTS))
 
-bench: speed rounds strategies accuracy statistics segmentation faults
+bench: speed rounds strategies accuracy statistics disclosure segmentation faults
 
 speed: .venv/installed
 	$(BIN)/python -m benchmarks.training_step
@@ -50,9 +50,11 @@ accuracy: .venv/installed
 
 statistics: .venv/installed
 	$(BIN)/python -m benchmarks.coverage
-	$(BIN)/python -m benchmarks.odd_cohorts
 	$(BIN)/python -m benchmarks.flamby
 	$(BIN)/python -m benchmarks.default_analysis
+
+disclosure: .venv/installed
+	$(BIN)/python -m benchmarks.awkward_cohorts 40
 
 segmentation: .venv/installed
 	$(BIN)/python -m benchmarks.segmentation

@@ -144,7 +144,7 @@ def audit(
 
 @app.command()
 def purge(site: SiteOption) -> None:
-    """Delete all that derives from patients; keep the audit log and the privacy ledger."""
+    """Delete what derives from patients; keep the audit log, the privacy ledger and the hashed history."""
     config = _config(site)
     from client.purge import purge
 

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import null_space, qr
 
 from client.gate import Gate
+from common.clinical.variables import variable
 from common.protocol.plugin import Run
 
 COUNTS = re.compile(
@@ -41,8 +42,10 @@ class Figure:
 
     @property
     def subgroups(self):
+        """One that holds every level divides nobody."""
         who = self.question.about
-        return [each for each in (who.within, who.and_within, who.without_fold) if each]
+        named = [each for each in (who.within, who.and_within, who.without_fold) if each]
+        return [each for each in named if each.first > 0 or each.last < len(variable(each.variable).levels) - 1]
 
     def cells(self, factors):
         codes = zip(*(self.values[factor] for factor in factors), strict=True)

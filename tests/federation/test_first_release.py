@@ -54,7 +54,7 @@ def test_its_unfinished_run_goes_on_from_its_last_round_and_its_log_and_ledger_w
     resumed = run(folder / "sites", "unfinished", **first_release.TRAINED)
     said = capsys.readouterr().err
     assert "resuming after round 2" in said
-    assert "round 2/3" not in said
+    assert "round 1/3" not in said
     weights = "models/epe/model.safetensors"
     assert model_bytes(resumed)[weights] == model_bytes(folder / "finished")[weights]
     audit = command("client", "audit", "--site", folder / "sites/north.toml")

@@ -5,16 +5,20 @@ import re
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from client.predict import Models, patients_of_site, save_patient
 from common.errors import UserError
 from common.imaging.recipes import RADIOMICS
+from common.protocol.registry import TASKS
 from common.protocol.study import Study
 from common.storage import read_arrays
 from server.report.outline import outline
 from server.report.page import write_report
+from server.simulation import simulate
 from tests.canaries import REPEATED
+from tests.disclosure import Watcher
 from tests.studies import SMALL, model_bytes, patients, replace_in, results, run
 
 KINDS = ("epe_slices", "lesion_cspca", "epe_radiomics", "recurrence_radiomics")
@@ -125,3 +129,17 @@ def test_the_selector_needs_masks_at_three_sites(sites):
 def test_a_mistake_is_named(study, words):
     with pytest.raises(ValueError, match=words):
         Study(name="s", train_sites=["a"], **study)
+
+
+def test_nobody_stands_out_in_any_task(hospitals, tmp_path, monkeypatch):
+    """The hospitals are too small for the default minimum, so what must not stand out here is a single patient."""
+    for site in SMALL:
+        replace_in(hospitals / f"{site}.toml", "min_patients = 1", "min_patients = 2")
+    table = next(hospitals.glob("east-*/clinical.csv"))
+    rows = pd.read_csv(table, dtype=str)
+    rows.loc[3, "svi"] = rows.loc[4, "psa"] = rows.loc[5, "treatment"] = rows.loc[6, "recurrence"] = None
+    rows.to_csv(table, index=False)
+    watcher = Watcher(monkeypatch, 2)
+    folder = simulate(hospitals / "study.toml", hospitals, tmp_path / "run")
+    assert {figure.plugin for figure in watcher.exact} >= {*TASKS}
+    assert watcher.leaks(folder) == []

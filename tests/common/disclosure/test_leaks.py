@@ -84,7 +84,7 @@ def rerun(tmp_path, frame, monkeypatch):
 def test_a_few_new_patients_wait_for_more(frame, rerun, capsys):
     first, second = rerun(pd.concat([frame, frame[:2].assign(patient=[900, 901])]))
     assert (second["patients"], coefficient(second)) == (180, coefficient(first))
-    assert "2 patients" in capsys.readouterr().err
+    assert "s0: 900, 901 will be left out" in capsys.readouterr().err
 
 
 def test_five_new_patients_all_count(frame, rerun):
