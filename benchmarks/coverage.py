@@ -1,10 +1,11 @@
 """How often 95% intervals hold the truth, over 1,000 simulated cohorts of four sites.
 
-The estimators' two halves are joined directly, with no masks or transport. The truth is their value on a vast cohort,
-or the coefficient that made the data.
+The estimators' two halves are joined directly, with no masks, register or transport. The truth is their value on a vast
+cohort, or the coefficient that made the data.
 """
 
 from collections import defaultdict
+from types import SimpleNamespace
 
 import numpy as np
 from scipy.special import expit
@@ -12,24 +13,27 @@ from scipy.special import expit
 from common.analyses.cox import Cox
 from common.analyses.logistic import Logistic
 from common.clinical.variables import OUTCOME
-from common.protocol.plugin import Answers, Pool, Run, together
-from common.protocol.rows import EVERYONE, Factor, Rows
+from common.disclosure.merging import Merge
+from common.protocol.plugin import Answers, Pool, Run, Term, together
+from common.protocol.questions import CollectQuestion
+from common.protocol.rows import EVERYONE, Rows
 from common.protocol.study import Study
 from common.stats.bootstrap import draw_counts, percentile_interval
 from common.stats.calibration import calibration
 from common.stats.calls import pooled_calls
-from common.stats.classification import performance
+from common.stats.classification import own_auc
 from common.stats.concordance import SumConcordantPairs, weighted_concordance
+from common.stats.cuts import time_cuts
 from common.stats.improvement import improvement
-from common.stats.kaplan_meier import curves
+from common.stats.kaplan_meier import curve
 from common.stats.pairs import SumRankedPairs, ordering
 from common.stats.roc import pooled_ranking
 from common.stats.target import Target
 
 SIZES, COHORTS, VAST = {"a": 200, "b": 120, "c": 70, "d": 10}, 1000, 250
-HAZARD, ODDS = 0.6, 1.0
+HAZARD, ODDS, LEAST = 0.6, 1.0, 5
 STUDY = Study(name="coverage", train_sites=list(SIZES), analysis=[{"kind": "cohort"}])
-RUN = Run(STUDY, "coverage", None, None, None, lambda site: 5, None, list(SIZES))
+RUN = Run(STUDY, "coverage", None, None, None, lambda site: LEAST, None, list(SIZES))
 
 
 def draw(random, count, shift):
@@ -43,18 +47,25 @@ def draw(random, count, shift):
 
 
 def answer(ask, sites):
+    question = ask.question
     if ask.probe:
         return Answers(dict.fromkeys(sites), {})
-    question = ask.question
-    total = sum(np.concatenate([[], *map(np.ravel, question.terms(rows))]) for rows in sites.values())
-    tables = [np.array([rows.counts(factors) for rows in sites.values()]) for factors in question.groups(masked=True)]
-    tally = [(counts.sum(axis=0), (counts > 0).sum(axis=0)) for counts in tables]
-    return Pool({}, None, sum(map(len, sites.values())), total, tally)
+    if isinstance(question, CollectQuestion):
+        return Answers({}, {})
+    if isinstance(question, Merge):
+        counts = sum(map(question.count, sites.values()))
+        return question.decide(counts, LEAST).model_copy(update={"masked": True})
+    visits = (SimpleNamespace(rows=rows, min_patients=LEAST) for rows in sites.values())
+    return Pool([Term(sum(map(len, sites.values())), sum(question.answer(visit).statistics for visit in visits))])
+
+
+def survival(who):
+    return (yield from curve(RUN, who, (yield from time_cuts(RUN, who))))
 
 
 def estimates():
     who, label, later, pair = EVERYONE, Target(label="epe"), Target(years=3), ("old", "x")
-    cox, logistic, ranked, paired, pairs, timed, calls, (curve,), gain, later_gain, fit = yield from together(
+    cox, logistic, ranked, paired, pairs, timed, calls, free, gain, later_gain, fit = yield from together(
         Cox(kind="cox", name="c", covariates=["x"]).part(RUN, who),
         Logistic(kind="logistic", name="l", outcome="epe", covariates=["x"]).part(RUN, who),
         pooled_ranking(RUN, who, "epe", "x"),
@@ -62,7 +73,7 @@ def estimates():
         ordering(RUN, SumConcordantPairs(who=who, scores=pair)),
         ordering(RUN, SumRankedPairs(who=who, scores=pair, target=later)),
         pooled_calls(RUN, who, "epe", "b_call"),
-        curves(RUN, who, Factor(variable="split"), masked=True),
+        survival(who),
         improvement(RUN, who, label, "a_probability", "b_probability"),
         improvement(RUN, who, later, "a_probability", "b_probability"),
         calibration(RUN, who, label, "b_probability"),
@@ -70,7 +81,7 @@ def estimates():
     return {
         "Cox coefficient": cox.terms["x"].coefficient,
         "logistic coefficient": logistic.terms["x"].coefficient,
-        "Kaplan-Meier at 5 years": curve.rates[5],
+        "Kaplan-Meier at 5 years": free.rates[5],
         "pooled AUC": ranked.auc,
         "difference in AUC": paired.difference(*pair).difference,
         "average precision": ranked.average_precision,
@@ -103,7 +114,7 @@ def one_cohort(seed, scale=1):
     rows = sites["a"]
     draws = next(draw_counts(len(rows), random))[: None if scale == 1 else 2]
     c_index = weighted_concordance(rows.matrix(["x"]), *rows.matrix(OUTCOME[::-1]), draws)[0]
-    auc = performance(rows["x"], rows["epe"] > 0, None, 5, random).auc
+    auc = own_auc(rows["x"], rows["epe"] > 0, random)
     return found | {"a site's bootstrap C": percentile_interval(c_index), "a site's bootstrap AUC": auc}
 
 

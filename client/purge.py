@@ -27,5 +27,5 @@ def purge(config: SiteConfig) -> None:
         AuditLog(config.state).append("purged", {"by": getpass.getuser()})
     say(
         f"Deleted {config.name}'s preprocessed scans, index, run files, models, predicted masks and pages. Its keys, "
-        "approvals, audit log, privacy ledger and hashed history of earlier runs stay. An unfinished run cannot be resumed."
+        "approvals, audit log, privacy ledger and hashed history stay. An unfinished run cannot be resumed."
     )
