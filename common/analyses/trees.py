@@ -105,7 +105,7 @@ class Trees(Analysis):
 
         who, classes = TRAINING.knowing(*self.required), Factor.binary(self.outcome)
         factors = yield from self._cells(run, who)
-        table = yield from cross_table(run, who, *factors, classes)
+        patients, table = yield from together(cross_table(run, who), cross_table(run, who, *factors, classes))
         counts = table.counts
         if not counts.reshape(-1, 2).any(axis=0).all():
             raise Undefined(f"undefined: all training patients, or all but a few, have the same {self.outcome}")
@@ -126,7 +126,7 @@ class Trees(Analysis):
         yield from publish(run, info, {}, evaluation, dict.fromkeys(sites, who))
         importance = dict(zip(self.covariates, importances.tolist(), strict=True))
         return {
-            "patients": int(counts.sum()),
+            "patients": patients.counts.item(),
             "importance": importance,
             "threshold": info.threshold,
             **dict(evaluation),

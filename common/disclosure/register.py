@@ -22,6 +22,7 @@ from common.protocol.selection import Partition, Selection, Thinning
 from common.settings import Frozen
 
 Surveys = Generator[Survey, Counts, None]
+MOST_THINNINGS = 4  # of one set, with those of its population
 
 
 class Decision(Frozen):
@@ -214,7 +215,10 @@ class _Sitting:
         near = {
             other: distance
             for other, distance in self._near(candidate).items()
-            if other in self._decisions and _can_stand_for(other, candidate) and not self._may_differ(other)
+            if other in self._decisions
+            and _can_stand_for(other, candidate)
+            and not self._may_differ(other)
+            and not self._gives_way(other, selection)
         }
         for other, distance in near.items():
             if not distance:
@@ -225,10 +229,18 @@ class _Sitting:
             if self._sizes[other] == size - distance and self._decisions[other].outcome != "refused":
                 return Decision(partition=candidate, outcome="replaced", instead=other.selection)
         enough = np.flatnonzero(self._thinned[candidate] >= self._least)
-        if not len(enough) or size - self._thinned[candidate][enough[0]] < self._least:
+        thinnings = sum(isinstance(step, Thinning) for step in selection.steps)
+        if thinnings >= MOST_THINNINGS or not len(enough) or size - self._thinned[candidate][enough[0]] < self._least:
             return Decision(partition=candidate, outcome="refused")
         thinned = selection.then(Thinning(share=SHARES[enough[0]]))
         return Decision(partition=candidate, outcome="replaced", instead=thinned)
+
+    def _gives_way(self, other: Partition, to: Selection) -> bool:
+        """It cannot then stand in for that one. This happens when a site's own register undoes a thinning."""
+        decision = self._decisions.get(other)
+        if decision is None or decision.instead is None:
+            return False
+        return decision.instead == to or self._gives_way(Partition(selection=decision.instead), to)
 
     def _adds_up_to_a_replaced_set(self, selection: Selection) -> bool:
         wider = _without_first_condition(selection)

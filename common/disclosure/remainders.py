@@ -22,8 +22,8 @@ def family_of(partition: Partition) -> Family | None:
     """None for intervals of time or of a score, which the run's cuts keep apart."""
     if not all(factor.has_levels for factor in partition.factors):
         return None
-    conditions = (step for step in partition.selection.steps if isinstance(step, Condition))
-    divided = (Factor(variable=condition.subgroup.variable) for condition in conditions)
+    subgroups = (step.subgroup for step in partition.selection.steps if isinstance(step, Condition))
+    divided = (Factor(variable=subgroup.variable) for subgroup in subgroups if not subgroup.has_every_level)
     return frozenset([*divided, *(factor.cut_at(()) for factor in partition.factors)])
 
 

@@ -147,6 +147,10 @@ class Subgroup(Frozen):
     def title(self) -> str:
         return f"{variable(self.variable).title}: {self.name}"
 
+    @property
+    def has_every_level(self) -> bool:
+        return self.first <= 0 and self.last == len(variable(self.variable).levels) - 1
+
     def holds(self, rows: Rows) -> Mask:
         levels = np.nan_to_num(rows[self.variable], nan=UNKNOWN)
         return (self.first <= levels) & (levels <= self.last)

@@ -1,7 +1,7 @@
 """Kaplan-Meier curves, from the sites' own estimates of each step. Exact times stay at the sites."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -125,8 +125,11 @@ def curve(run: Run, who: Who, cuts: Merged) -> Conversation[Curve]:
         together(*(attempt(_rate(run, who, years, in_the_clear)) for years in between)),
     )
     months = [round(days / DAYS_IN_MONTH) for days in steps.edges[: len(points)]]
-    by_month = dict(zip([*months, *(12 * years for years in between)], [*points, *rates], strict=True))
+    by_month: dict[int, Estimate] = dict(zip(months, points, strict=True))
+    for years, rate in zip(between, rates, strict=True):
+        by_month[12 * years] = _in_order(rate, 12 * years, by_month)
     (patients,), (_, recurred) = headcounts(sizes), headcounts(events)
+    recurred = recurred.model_copy(update={"patients": min(recurred.patients, patients.patients)})
     least = max(map(run.min_patients, run.sites_for(who)))
     *at_start, unending = rounded(
         np.rint([patients.patients, *at_risk[1 : len(points) + 1]]).astype(int), least
@@ -143,6 +146,17 @@ def curve(run: Run, who: Who, cuts: Merged) -> Conversation[Curve]:
         rates={years: by_month.get(12 * years, _unfollowed(years)) for years in RATE_YEARS},
         unending=unending,
     )
+
+
+def _in_order(rate: Estimate, month: int, others: Mapping[int, Estimate]) -> Estimate:
+    """Each is blurred by itself, and survival must not rise."""
+    if not isinstance(rate, Interval):
+        return rate
+    known = {at: other.value for at, other in others.items() if isinstance(other, Interval)}
+    least = max((value for at, value in known.items() if at > month), default=0)
+    most = min((value for at, value in known.items() if at < month), default=1)
+    value = min(max(rate.value, least), most)
+    return Interval(value=value, low=min(rate.low, value), high=max(rate.high, value))
 
 
 def _rate(run: Run, who: Who, years: int, in_the_clear: bool) -> Conversation[Interval]:

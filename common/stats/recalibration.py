@@ -1,16 +1,18 @@
 """Make a score into a probability, by a regression on it alone, and choose where to cut it."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from common.clinical.variables import DAYS_IN_YEAR
+from common.disclosure.tables import cross_table
 from common.protocol.plugin import Conversation, Run, Undefined
 from common.protocol.questions import Question
-from common.protocol.rows import Who
+from common.protocol.rows import Factor, Who
 from common.stats.calibration import SumRiskBands, risk_bands
 from common.stats.cox import CoxLikelihood, SumBaselineHazard
+from common.stats.cuts import number_cuts
 from common.stats.design import Linear, SumColumns, plan_design
 from common.stats.logistic import LogisticLikelihood
 from common.stats.moments import SumMoments
@@ -56,14 +58,26 @@ def with_threshold(run: Run, who: Who, target: Target, predictor: Predictor, rul
     model = f"{run.key}.uncut"
     yield from run.collect(KeepPredictions(model=model, predictor=predictor), run.sites_for(who))
     try:
-        bands, pool = yield from risk_bands(run, who.knowing(f"{model}_probability"), target, f"{model}_probability")
-        _, _, weight, positive, _ = pool.parts((5, bands.size), 3)[0]
-        if not (bands.edges and 0 < positive.sum() < weight.sum()):
+        bands, negative, positive = yield from _classes_by_band(run, who, target, f"{model}_probability")
+        if not (bands.edges and negative.any() and positive.any()):
             raise Undefined("withheld: there are too few patients to compare thresholds")
     except Undefined as why:
         run.note(f"The threshold was not tuned ({why}).")
         return predictor
-    missed, spared = positive.cumsum(), (weight - positive).cumsum()
+    missed, spared = positive.cumsum(), negative.cumsum()
     merit = (spared - missed if rule == "accuracy" else spared / spared[-1] - missed / missed[-1])[:-1]
     best = np.flatnonzero(merit >= merit.max() - 1e-9)
     return predictor.model_copy(update={"threshold": predictor.score_at(bands.edges[best[len(best) // 2]])})
+
+
+def _classes_by_band(run: Run, who: Who, target: Target, probability: str) -> Conversation[tuple[Factor, Any, Any]]:
+    """The bands, with the negatives and the positives in each."""
+    who = who.knowing(probability)
+    if target.years:
+        bands, pool = yield from risk_bands(run, who, target, probability)
+        _, _, weight, positive, _ = pool.parts((5, bands.size), 3)[0]
+        return bands, weight - positive, positive
+    # A good cut leaves only a few on the wrong side, so exact counts could not be had there.
+    bands = yield from number_cuts(run, who, probability)
+    table = yield from cross_table(run, who, bands, *target.factors, rough=True)
+    return bands, table.counts[:, 0], table.counts[:, 1]

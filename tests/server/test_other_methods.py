@@ -137,7 +137,8 @@ def test_nobody_stands_out_in_any_task(hospitals, tmp_path, monkeypatch):
         replace_in(hospitals / f"{site}.toml", "min_patients = 1", "min_patients = 2")
     table = next(hospitals.glob("east-*/clinical.csv"))
     rows = pd.read_csv(table, dtype=str)
-    rows.loc[3, "svi"] = rows.loc[4, "psa"] = rows.loc[5, "treatment"] = rows.loc[6, "recurrence"] = None
+    rows.loc[3, "svi"] = rows.loc[4, "psa"] = rows.loc[5, "treatment"] = None
+    rows.loc[[6, 12], "recurrence"] = "1"  # Each third of the training patients needs two.
     rows.to_csv(table, index=False)
     watcher = Watcher(monkeypatch, 2)
     folder = simulate(hospitals / "study.toml", hospitals, tmp_path / "run")

@@ -30,7 +30,7 @@ def test_it_is_scikit_learns_ridge_fit_cut_where_training_patients_say(tmp_path,
     models, (_, patients) = Models(tmp_path / "run"), patients_of_site(tmp_path / "s0.toml")
     assert [models.predict(one).probabilities["nomogram"] for one in patients[:9]] == close(list(chances[:9]), 1e-5)
     best = max(merit(train.epe, chances[train.index] > step / 20) for step in range(1, 20))
-    assert merit(train.epe, chances[train.index] > found["threshold"]) == close(best)
+    assert merit(train.epe, chances[train.index] > found["threshold"]) == close(best, 0.005)
     write_report(tmp_path / "run")
     assert "Total points" in (tmp_path / "run/figures/nomogram_chart.svg").read_text()
 

@@ -61,6 +61,7 @@ def test_two_sites_give_five_year_survival_for_groups_of_60_to_100(tmp_path, see
     for treatment, rows in frame.groupby("treatment"):
         curve = found["by"]["treatment"]["groups"][treatment]
         assert curve["rates"]["5"]["value"] == close(survival_at(rows, 5), 0.03)
+        assert curve["rates"]["5"]["value"] <= curve["rates"]["3"]["value"]
 
 
 @pytest.mark.parametrize("sizes", [[400, 300, 250], [950]])
