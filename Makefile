@@ -14,7 +14,7 @@ test: .venv/installed
 	OMP_NUM_THREADS=1 $(MAKE) --jobs 2 --output-sync --keep-going test-network test-rest
 
 # Two halves, for two cores. The first holds all that use the study of every method.
-NETWORK_TESTS := tests/federation tests/server/test_other_methods.py
+NETWORK_TESTS := tests/federation tests/server/test_other_methods.py tests/server/test_resume.py
 
 test-network:
 	$(BIN)/pytest -p no:cacheprovider $(NETWORK_TESTS)

@@ -18,6 +18,7 @@ from common.stats.logistic import LogisticLikelihood, ProfileLikelihood
 from common.stats.newton import Likelihood
 from common.stats.pairs import SumRankedPairs, auc_within_sites
 from common.stats.predictions import Predictor
+from common.stats.target import Threshold
 
 
 class LogisticFit(Fit):
@@ -30,7 +31,7 @@ class Logistic(Regression):
     outcome: Binary
     # Sites differ in how common the outcome is. With one intercept, whatever else they differ in gets the credit.
     intercept: Literal["site", "shared"] | None = None
-    threshold: thresholds.Threshold = "validation"
+    threshold: Threshold = "validation"
 
     @model_validator(mode="after")
     def _predicts_anywhere(self) -> Self:

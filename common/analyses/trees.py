@@ -25,6 +25,7 @@ from common.protocol.rows import EVERYONE, TRAINING, Factor, Rows, Who
 from common.stats import classifier_evaluation, thresholds
 from common.stats.classifier_evaluation import Outputs, evaluate_classifier
 from common.stats.cuts import number_cuts
+from common.stats.target import Threshold
 from common.tasks.model_files import ModelInfo, provenance, read_info
 from common.tasks.publishing import KeepModel, publish
 from common.tasks.scorer import Finding
@@ -71,7 +72,7 @@ class Trees(Analysis):
     covariates: Annotated[Names, Field(min_length=1, max_length=3)]
     method: Method = "forest"
     depth: Annotated[StrictInt, Field(ge=1, le=8)] = 4
-    threshold: thresholds.Threshold = "validation"
+    threshold: Threshold = "validation"
 
     @model_validator(mode="after")
     def _one_number(self) -> Self:

@@ -1,6 +1,7 @@
 """What a score should tell apart: a label, or recurrence by some time."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from common.clinical.variables import DAYS_IN_YEAR, OUTCOME
 from common.imaging.separable import Floats
 from common.protocol.rows import Factor, Rows
 from common.settings import Frozen
+
+Threshold = Literal["validation", "half"]  # how a score is cut into calls
 
 
 class Target(Frozen):

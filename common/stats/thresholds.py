@@ -1,7 +1,7 @@
 """Where to cut a model's score into positive and negative calls. Test and held-out patients have no part in it."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from common.protocol.questions import Done, Keep, PooledQuestion, Question, Visi
 from common.protocol.rows import EVERYONE, IN_SAMPLE, VALIDATION, Factor, Rows, Who
 from common.stats.estimate import Unavailable, attempt
 from common.stats.moments import SumMoments, moments
-
-Threshold = Literal["validation", "half"]
 
 
 class SumScoresByClass(PooledQuestion):

@@ -10,7 +10,7 @@ from common.imaging.recipes import OUTLINED, Slices
 from common.protocol.questions import Needs
 from common.protocol.rows import TRAINING, Who
 from common.settings import Count
-from common.stats.thresholds import Threshold
+from common.stats.target import Threshold
 from common.tasks.network_task import NetworkTask, Positive, Rounds
 from common.tasks.scan_task import ScanTask, epe_needs
 

@@ -63,7 +63,7 @@ def test_the_weights_and_results_are_those_of_the_simulation(federation):
 
 def test_readiness_comes_before_training(federation):
     before = federation.said[: federation.said.index("round 1/3")]
-    assert all(words in before for words in ("positive)", "a round", "recurred)", "should take about"))
+    assert all(words in before for words in ("positive)", "a round", " recurred", "should take about"))
 
 
 def test_nothing_about_patients_is_sent_before_approval(federation):

@@ -15,7 +15,7 @@ from common.protocol.plugin import Conversation, Run
 from common.protocol.questions import Needs, Question
 from common.protocol.readiness import Readiness
 from common.settings import Count, Frozen
-from common.stats.thresholds import Threshold
+from common.stats.target import Threshold
 from common.tasks.network_task import NetworkTask, Stages
 from common.tasks.schedule import balance_in
 

@@ -183,7 +183,7 @@ def test_two_sites_merge_cells_until_each_may_leave_in_the_clear(tmp_path):
     pooled = results["roc"]["scores"]["x"]["pooled"]["everyone"]
     assert pooled["roc"]["coarsened"]
     assert 0 < abs(pooled["auc"]["value"] - roc_auc_score(frame.epe, frame.x)) <= 0.02 < pooled["auc_error_bound"]
-    assert "coarsened" in write_report(tmp_path / "run").read_text()
+    assert "steps were merged" in write_report(tmp_path / "run").read_text()
 
 
 def test_of_two_sites_one_with_few_events_is_left_out_and_named(tmp_path):

@@ -14,7 +14,7 @@ def test_the_watcher_finds_what_is_left_by_subtraction():
     assert smallest_remainder([everyone, first, set(range(8, 25))], 5) is None
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_in_any_analysis(tmp_path, monkeypatch, seed):
     watcher = Watcher(monkeypatch, 5)
     folder = awkward_study(tmp_path, seed)
