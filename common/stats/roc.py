@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 
 from common.disclosure.merging import INTERVAL_TIMES, Merge
 from common.disclosure.tables import cross_table
@@ -110,8 +111,9 @@ def ranking(positives: Counts, negatives: Counts, exact: bool) -> Ranking:
     positives, negatives = (counts[positives + negatives > 0] for counts in (positives, negatives))
     p, n = positives.sum(), negatives.sum()
     value, variance = _delong(positives, negatives)
-    auc = bounded(value, variance, min(p, n))
-    bound = 0 if exact else positives @ negatives / (2 * p * n)
+    slack = 0 if exact else positives @ negatives / (2 * p * n)
+    gain = float(np.clip(_gain_within_bands(positives, negatives), -slack, slack))
+    auc = bounded(value + gain, variance, min(p, n))
     precision = positives.cumsum() / (positives + negatives).cumsum()
     curve = Roc(
         false_positive_rate=(0, *negatives.cumsum() / n),
@@ -123,11 +125,23 @@ def ranking(positives: Counts, negatives: Counts, exact: bool) -> Ranking:
     halfway = (positives.cumsum() - positives / 2) / ((positives + negatives).cumsum() - (positives + negatives) / 2)
     average = positives @ (precision if exact else halfway) / p
     return Ranking(
-        auc=Interval(value=value, low=max(auc.low - bound, 0), high=min(auc.high + bound, 1)),
-        auc_error_bound=bound,
+        auc=Interval(value=auc.value, low=max(auc.low - slack, 0), high=min(auc.high + slack, 1)),
+        auc_error_bound=slack + abs(gain),
         average_precision=bounded(average, average * (1 - average) / p, p),  # Boyd, Eng and Page (2013)
         roc=curve,
     )
+
+
+def _gain_within_bands(positives: Counts, negatives: Counts) -> float:
+    """Counting a band's pairs as ties pulls an AUC towards a half. This is by how much, if both classes are normal."""
+    if len(positives) < 2:
+        return 0
+    true, false = ((counts.cumsum()[:-1] + 0.5) / (counts.sum() + 1) for counts in (positives, negatives))
+    gaps = scipy.special.ndtri(true) - scipy.special.ndtri(false)
+    gap = np.average(gaps, weights=np.sqrt(true * (1 - true) * false * (1 - false)))
+    cuts = (scipy.special.ndtri(true) + scipy.special.ndtri(false)) / 2
+    corners = (np.r_[0, scipy.special.ndtr(cuts + shift), 1] for shift in (gap / 2, -gap / 2))
+    return float(scipy.special.ndtr(gap / np.sqrt(2)) - np.trapezoid(*corners))
 
 
 def _delong(positives: Counts, negatives: Counts) -> tuple[float, float]:
