@@ -1,7 +1,7 @@
 """The default analysis on synthetic tables. Stand-ins for the two networks give scores from the table, at no cost.
 
-It times 20 large sites, and a site's bootstrap beside lifelines. Then it shows which results of small held-out sites
-survive the rules on small groups.
+It times 20 large sites, and a site's bootstrap beside lifelines. Then it shows how well curves, and the results of small
+held-out sites, survive the rules on small groups.
 """
 
 import json
@@ -13,11 +13,12 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+from lifelines import KaplanMeierFitter
 from lifelines.utils import concordance_index
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.tabular import cohort, write_analyses, write_sites
+from benchmarks.tabular import analyse, by_site, cohort, write_analyses, write_sites
 from common.phantom.records import draw_records
 from common.protocol.plugin import Plugin
 from common.protocol.questions import Done, Keep, Needs
@@ -121,6 +122,24 @@ def bootstrap(_):
         print(f"Bootstrap of C, {patients} patients: {ours:.3f} s; lifelines {theirs:.1f} s; {theirs / ours:.0f}x")
 
 
+def survival(folder):
+    def found_and_exact(name, frame, by):
+        curves = analyse(folder / name, by_site(frame), {"kind": "kaplan_meier", "by": by})["kaplan_meier"]["by"]
+        groups = [rows for _, rows in frame.groupby(by)] if by else [frame]
+        exact = (KaplanMeierFitter().fit(rows.followup_days, rows.recurrence) for rows in groups)
+        return list(zip(next(iter(curves.values()))["groups"].values(), exact, strict=True))
+
+    frame = cohort([400, 300, 250], 1, step_days=1)
+    ((curve, exact),) = found_and_exact("large", frame[frame.recurrence.cumsum() <= 500], [])
+    errors = [curve["survival"][curve["months"].index(12 * y)] - exact.predict(365.25 * y) for y in (1, 3, 5)]
+    print(f"500 recurrences: {len(curve['months'])} steps; errors at 1, 3 and 5 years {np.round(errors, 4)}")
+    studies = (found_and_exact(str(seed), cohort([90, 70], seed, 1), ["treatment"]) for seed in range(100, 140))
+    errors = np.abs([c["rates"]["5"]["value"] - e.predict(365.25 * 5) for study in studies for c, e in study])
+    print(
+        f"Two sites: median error {np.median(errors):.3f}, {(errors > 0.03).sum()} over 0.03, most {errors.max():.3f}"
+    )
+
+
 def small_held_out(folder):
     sizes = {"a": 300, "b": 200, "c": 150, "d": 65, "e": 41}
     for held_out in (["e"], ["d"], ["d", "e"]):
@@ -153,6 +172,6 @@ def small_held_out(folder):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["large", "bootstrap", "small_held_out"]:
+    for name in sys.argv[1:] or ["large", "bootstrap", "survival", "small_held_out"]:
         with tempfile.TemporaryDirectory() as scratch:
             globals()[name](Path(scratch))
