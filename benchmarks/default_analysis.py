@@ -1,7 +1,7 @@
 """The default analysis on synthetic tables. Stand-ins for the two networks give scores from the table, at no cost.
 
-It times 20 large sites, and a site's bootstrap beside lifelines. Then it shows how well curves, and the results of small
-held-out sites, survive the rules on small groups.
+It times 20 large sites, and a site's bootstrap beside lifelines. Then it shows how well curves, and the results of
+small held-out sites, survive the rules on small groups.
 """
 
 import json
