@@ -10,6 +10,7 @@ from common.disclosure.merging import Merged
 from common.disclosure.sizes import Cause
 from common.imaging.separable import Floats
 from common.protocol.encoding import Encoded, decode
+from common.protocol.masking import MIN_ROSTER
 from common.protocol.messages import Collected, Counted, Item, Present, Released, Roster, Summed, Unmasked, Withheld
 from common.protocol.plugin import Ask
 from common.protocol.questions import CollectQuestion, SumQuestion
@@ -25,6 +26,11 @@ Errands = Generator[list["Errand"], list[Any], T]
 def item_for(ask: Ask, attachment: str | None = None) -> Item:
     fields = ask.question.model_dump(mode="json")
     return Item(plugin=ask.plugin, question=type(ask.question).__name__, fields=fields, attachment=attachment)
+
+
+def rosters_of(sites: Sequence[str]) -> Sequence[Sequence[str]]:
+    """Three or more sites mask their sum. Fewer answer one by one."""
+    return [sites] if len(sites) >= MIN_ROSTER else [[site] for site in sites]
 
 
 def quorum_rule(study: Study, sites: Collection[str], applies: bool = True) -> CanSpare:

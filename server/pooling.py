@@ -19,7 +19,7 @@ from common.protocol.questions import PooledQuestion
 from common.protocol.rows import Counts
 from common.protocol.selection import Selection
 from common.storage import digest
-from server.errands import Adding, AddingInTheClear, Errands, Merging, item_for
+from server.errands import Adding, AddingInTheClear, Errands, Merging, item_for, rosters_of
 from server.journal import Journal
 from server.registrar import Registrar, cuts_key
 
@@ -40,7 +40,7 @@ class Pooling:
         if not sites:
             return NOBODY
         self.registrar.require_cuts(ask.question.intervals())
-        rosters = [sites] if len(sites) >= MIN_ROSTER else [[site] for site in sites]
+        rosters = rosters_of(sites)
         found: list[Saved] = yield from together(*(self._recalled(self._term, ask, roster) for roster in rosters))
         terms = [Term(f["patients"], np.array(f["statistics"]), f["rounded_to"]) for f in found if not f["cause"]]
         withheld = {

@@ -26,6 +26,7 @@ from server.errands import (
     Unmasking,
     item_for,
     quorum_rule,
+    rosters_of,
 )
 from server.journal import Journal
 from server.pooling import Pooling
@@ -61,8 +62,7 @@ class Primitives:
         return self._collect(ask, item) if isinstance(question, CollectQuestion) else self._sum(ask, item)
 
     def _note_patients(self, ask: Ask) -> None:
-        rosters = [ask.sites] if len(ask.sites) >= MIN_ROSTER else [[site] for site in ask.sites]
-        for roster in rosters:
+        for roster in rosters_of(ask.sites):
             self.registrar.note(Selection.of(ask.plugin, ask.question.about, roster, in_the_clear=True))
 
     def _rule(self, ask: Ask, sites: Collection[str]) -> CanSpare:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from common.disclosure.rounding import is_small
 from common.imaging.separable import Floats
-from common.protocol.rows import Counts, Factor, Rows
+from common.protocol.rows import Counts, Factor, Rows, split_into
 
 Cause = Literal["no_patients", "few_patients", "few_in_class", "small_cell", "rare_value", "overlap"]
 BUCKET_BITS = 6
@@ -56,11 +56,11 @@ class Sizes:
 
     def tables(self, counts: Counts) -> list[Counts]:
         """One for each crossing."""
-        return self._parts(counts)[1:-3]
+        return split_into(counts, self._shapes)[1:-3]
 
     def rare_covariates(self, counts: Counts, least: int) -> list[str]:
         """Those in which only a few patients differ: from all others, from their own site, or from an earlier one."""
-        by_value, within_sites, paired = self._parts(counts)[-3:]
+        by_value, within_sites, paired = split_into(counts, self._shapes)[-3:]
         overall = by_value.sum(axis=1) - by_value.max(axis=1)
         few = is_small(overall, least) | is_small(within_sites, least)
         rare = [name for name, is_rare in zip(self._covariates, few, strict=True) if is_rare]
@@ -76,10 +76,6 @@ class Sizes:
             if is_small(table, least).any():
                 return "few_in_class" if table.shape == (2,) else "small_cell"
         return "rare_value" if self.rare_covariates(counts, least) else None
-
-    def _parts(self, counts: Counts) -> list[Counts]:
-        ends = np.cumsum([math.prod(shape) for shape in self._shapes])
-        return [part.reshape(shape) for part, shape in zip(np.split(counts, ends[:-1]), self._shapes, strict=True)]
 
 
 def scrambled(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:

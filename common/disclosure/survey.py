@@ -10,7 +10,7 @@ import numpy as np
 from common.disclosure.patterns import Overlap, Patterns
 from common.imaging.separable import Floats
 from common.protocol.questions import Question
-from common.protocol.rows import Counts, Mask
+from common.protocol.rows import Counts, Mask, split_into
 from common.protocol.selection import Partition, Selection
 from common.settings import Count
 
@@ -95,9 +95,6 @@ class Survey(Question):
         return np.concatenate([np.ravel(np.array(part, np.int64)) for part in parts])
 
     def findings(self, counts: Counts) -> Findings:
-        shapes = self._shapes
-        ends = np.cumsum([math.prod(shape) for shape in shapes])
-        parts = (part.reshape(shape) for part, shape in zip(np.split(counts, ends[:-1]), shapes, strict=True))
-        distances, sizes, thinned, *tables = parts
+        distances, sizes, thinned, *tables = split_into(counts, self._shapes)
         patterns = [each.read(self.partitions, table) for each, table in zip(self.overlaps, tables, strict=True)]
         return Findings(distances, sizes, thinned, patterns)

@@ -23,7 +23,7 @@ from common.imaging.separable import Floats
 from common.protocol.privacy import Steps
 from common.protocol.questions import A, CollectQuestion, Needs, PooledQuestion, Question, SumQuestion, TrainQuestion
 from common.protocol.readiness import Readiness
-from common.protocol.rows import Who
+from common.protocol.rows import Who, split_into
 from common.settings import Frozen, Settings
 
 if TYPE_CHECKING:
@@ -82,8 +82,7 @@ class Pool:
 
     def parts(self, *shapes: int | tuple[int, ...]) -> list[Floats]:
         """The statistics, cut into arrays of these shapes."""
-        ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
-        return [part.reshape(shape) for part, shape in zip(np.split(self.statistics, ends[:-1]), shapes, strict=True)]
+        return split_into(self.statistics, shapes)
 
 
 class Undefined(Exception):

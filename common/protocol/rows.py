@@ -207,3 +207,9 @@ VALIDATION = Who(splits=("validation",))
 THIRD = Factor.of("third")  # the folds of a task's cross-validation
 # Those on which a model is scored.
 GROUPS = {"test": Who(splits=("test",)), "held_out": Who(splits=("held_out",))}
+
+
+def split_into(values: NDArray[Any], shapes: Sequence[int | tuple[int, ...]]) -> list[NDArray[Any]]:
+    """A sum's vector, cut into arrays of these shapes."""
+    ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
+    return [part.reshape(shape) for part, shape in zip(np.split(values, ends[:-1]), shapes, strict=True)]
